@@ -3,16 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from joblib import Parallel, delayed, wrap_non_picklable_objects
 from joblib.parallel import get_active_backend
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Record = Mapping[str, Any]
 Trial = Callable[[int], Callable[..., Record | Iterable[Record]]]
@@ -25,7 +23,7 @@ def sweep(
     seeds: int | Iterable[int] = 10,
     n_jobs: int | None = None,
     progress: bool = True,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Fit once for each seed, measure under every combination of shifts, and return a tidy table.
 
     Parameters
@@ -58,8 +56,6 @@ def sweep(
     0     0    1         1
     1     0    2         4
     """
-    import pandas as pd
-
     seed_list = list(seeds if isinstance(seeds, Iterable) else range(seeds))
     grid = grid or {}
     for name, values in grid.items():
@@ -86,7 +82,7 @@ def _run(trial: Trial, shifts: list[dict[str, Any]], seed: int) -> list[Record]:
         measure = trial(seed)
         for shift in shifts:
             # A stream apart from default_rng(seed), which the trial may use for its data.
-            found = measure(np.random.default_rng([seed, 1]), **shift)
-            for record in [found] if isinstance(found, Mapping) else found:
+            measured = measure(np.random.default_rng([seed, 1]), **shift)
+            for record in [measured] if isinstance(measured, Mapping) else measured:
                 records.append({"seed": seed, **shift, **record})
     return records

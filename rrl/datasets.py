@@ -191,13 +191,13 @@ def load_docstrings() -> tuple[Array, Array]:
     >>> len(texts) > 1000, len(set(topics))
     (True, 7)
     """
-    found: dict[str, list[str]] = {}
+    topics_of: dict[str, list[str]] = {}
     for topic, modules in _TOPICS.items():
         for module in (import_module(f"scipy.{name}") for name in modules):
             for name in sorted(set(module.__all__) & set(vars(module))):
                 if callable(member := getattr(module, name)):
-                    found.setdefault(_first_sentence(member.__doc__ or ""), []).append(topic)
-    rows = [(text, topics[0]) for text, topics in found.items() if text and len(topics) == 1]
+                    topics_of.setdefault(_first_sentence(member.__doc__ or ""), []).append(topic)
+    rows = [(text, topics[0]) for text, topics in topics_of.items() if text and len(topics) == 1]
     texts, labels = np.array(rows, dtype=object).T
     return texts, labels
 

@@ -13,10 +13,11 @@ import io
 from collections.abc import Callable, Iterable
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
@@ -27,9 +28,6 @@ from scipy import stats
 from rrl import metrics
 from rrl._checks import as_floats, check_share
 from rrl._gaussians import Gaussians
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 __all__ = [
     "bars",
@@ -56,7 +54,7 @@ _LOOKS = {
     (_GREY, "s"): ["logistic regression", "baseline", "neither", "top probability"],
     (_RED, "x"): ["UQ-only", "global"],
     (_RED, "^"): ["MLP", "denoising MLP", "SGC", "overall mean", "confidence"],
-    (_ORANGE, "D"): ["structure-only", "structure", "equal weights"],
+    (_ORANGE, "D"): ["structure-only", "structure"],
     (_ORANGE, "v"): ["one temperature"],
     (_GREEN, "x"): ["uncertainty", "no graph", "nearest class"],
     (_GREEN, "D"): ["NeuralEncoder", "nearest neighbours"],
@@ -86,7 +84,7 @@ def use_style() -> None:
 
 
 def lines(
-    table: "pd.DataFrame", x: str, y: str, *, by: str | None = None, ax: Axes | None = None
+    table: pd.DataFrame, x: str, y: str, *, by: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Mean `y` against `x`, one line for each value of `by`, ± 1 standard deviation."""
     ax = _axes(ax, x, y)
@@ -105,7 +103,7 @@ def lines(
 
 
 def bars(
-    table: "pd.DataFrame", x: str, y: str, *, by: str | None = None, ax: Axes | None = None
+    table: pd.DataFrame, x: str, y: str, *, by: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Horizontal bars of mean `x` for each category in `y`, ± 1 standard deviation."""
     ax = _axes(ax, x, "")
@@ -125,7 +123,7 @@ def bars(
     return _legend(ax)
 
 
-def heatmap(table: "pd.DataFrame", x: str, y: str, value: str, *, ax: Axes | None = None) -> Axes:
+def heatmap(table: pd.DataFrame, x: str, y: str, value: str, *, ax: Axes | None = None) -> Axes:
     """Mean `value` over `x` and `y`. Each cell states it, with its standard deviation if any."""
     ax = _axes(ax, x, y)
     cells = table.groupby([y, x])[value]
@@ -147,7 +145,7 @@ def heatmap(table: "pd.DataFrame", x: str, y: str, value: str, *, ax: Axes | Non
     return ax
 
 
-def surface(table: "pd.DataFrame", x: str, y: str, value: str, *, ax: Any = None) -> Axes:
+def surface(table: pd.DataFrame, x: str, y: str, value: str, *, ax: Any = None) -> Axes:
     """Mean `value` over `x` and `y`, on axes made with ``projection="3d"``."""
     ax = _axes(plt.figure().add_subplot(projection="3d") if ax is None else ax, x, y)
     mean = table.groupby([y, x])[value].mean().unstack()
@@ -297,7 +295,7 @@ class _Slider:
         return self._summary
 
 
-def _parts(table: "pd.DataFrame", by: str | None) -> dict[Any, "pd.DataFrame"]:
+def _parts(table: pd.DataFrame, by: str | None) -> dict[Any, pd.DataFrame]:
     return dict(list(table.groupby(by, sort=False))) if by else {None: table}
 
 

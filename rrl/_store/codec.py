@@ -1,25 +1,30 @@
 """Turn fitted objects into JSON and plain arrays, and back. chapters/model_files.md is the key."""
 
 import math
-import sys
 from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
-from inspect import isclass, isfunction
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
 from rrl._store.records import name_of, named
+from rrl._store.state import Stored
 
-_COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
-_SPANS = {kind.__name__: kind for kind in (slice, range)}
-_SPELLED: dict[str, tuple[type, Callable[[str], Any]]] = {  # values that their `str` gives in full
-    "date": (date, date.fromisoformat),
-    "datetime": (datetime, datetime.fromisoformat),
-    "decimal": (Decimal, Decimal),
+_COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
+# The other values that one call makes from their parts.
+_MAKERS: dict[str, Callable[..., Any]] = {
+    "slice": slice,
+    "range": range,
+    "date": date.fromisoformat,
+    "datetime": datetime.fromisoformat,
+    "decimal": Decimal,
+    "timestamp": pd.Timestamp,
+    "interval": pd.Interval,
+    "period": pd.Period,
 }
 _SPARSE = {"csr": sparse.csr_array, "csc": sparse.csc_array}
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -44,8 +49,6 @@ class Encoder:
         if kind is np.ndarray and not value.dtype.hasobject:
             self.arrays.append(np.array(value))  # in its memory order, which affects rounding
             return {"array": len(self.arrays) - 1}
-        if (isclass(value) or isfunction(value)) and (name := name_of(value)):
-            return {"function": name}
         if name := name_of(kind):
             return self._record(value, name, where)
         tag, parts = _take_apart(value, where)
@@ -56,7 +59,7 @@ class Encoder:
             return {"same": self._met[id(value)][0]}
         number = len(self._met)
         self._met[id(value)] = number, value
-        fields = dict(value._asdict() if hasattr(value, "_asdict") else value.__getstate__() or {})
+        fields = value.__getstate__() if isinstance(value, Stored) else value._asdict()
         fields = {field: self.encode(part, f"{where}.{field}") for field, part in fields.items()}
         return {"record": [name, number, fields]}
 
@@ -89,58 +92,58 @@ class Decoder:
 
     def _record(self, name: str, number: int, stored: dict[str, Any]) -> Any:
         kind = named(name)
-        if not issubclass(kind, tuple):
-            self._records[number] = kind.__new__(kind)  # first, as a field may refer back to it
-        fields = {field: self.decode(node) for field, node in stored.items()}
-        if issubclass(kind, tuple):
-            self._records[number] = kind(**fields)
-        elif hasattr(kind, "__setstate__"):
-            self._records[number].__setstate__(fields)
+        if issubclass(kind, Stored):
+            record = self._records[number] = kind.__new__(kind)  # as a field may refer back to it
+            record.__setstate__(self._fields(stored))
         else:
-            vars(self._records[number]).update(fields)
-        return self._records[number]
+            record = self._records[number] = kind(**self._fields(stored))
+        return record
+
+    def _fields(self, stored: dict[str, Any]) -> dict[str, Any]:
+        return {field: self.decode(node) for field, node in stored.items()}
 
 
 def _take_apart(value: Any, where: str) -> tuple[str, list[Any]]:
     """A tag, and the simpler values from which `_put_together` makes `value` again."""
     kind = type(value)
-    pd = sys.modules.get("pandas")  # a pandas value cannot exist before pandas is imported
+    tag = kind.__name__.lower()
     if kind is dict:
-        return "dict", [list(pair) for pair in value.items()]
-    if kind in _COLLECTIONS.values():
-        return kind.__name__, list(value) if kind is tuple else sorted(value, key=repr)
-    if kind in _SPANS.values():
-        return kind.__name__, [value.start, value.stop, value.step]
-    for tag, (spelled, _) in _SPELLED.items():
-        if kind is spelled:
-            return tag, [str(value)]
-    if isinstance(value, np.generic):
-        return "scalar", [np.asarray(value)]
+        return tag, list(map(list, value.items()))
+    if kind is tuple:
+        return tag, list(value)
+    if kind in (set, frozenset):
+        return tag, sorted(value, key=repr)
+    if kind in (date, datetime, Decimal, pd.Timestamp):
+        return tag, [str(value)]
     if kind is np.ndarray:
         return "objects", [list(value.shape), value.ravel().tolist()]
-    if kind in _SPARSE.values():
-        return value.format, [list(map(int, value.shape)), value.data, value.indices, value.indptr]
-    if kind is np.random.Generator:
-        return "generator", [value.bit_generator.state]
-    if kind is np.random.RandomState:
-        return "random state", [value.get_state()]
-    if pd and value is pd.NA:
+    if value is pd.NA:
         return "missing", []
-    if pd and kind is pd.Interval:
-        return "interval", [value.left, value.right, value.closed]
-    if pd and kind is pd.Timestamp:
-        return "timestamp", [str(value)]
-    if pd and kind is pd.Period:
-        return "period", [str(value.start_time), value.freqstr]
-    if pd and isinstance(value, pd.api.extensions.ExtensionArray):
-        return "pandas array", [pd.Series(value)]
-    if pd and isinstance(value, pd.Index):
-        return "index", [value.to_numpy(), list(value.names)]
-    if pd and kind is pd.Series:
-        return "series", [value.to_numpy(), value.index, str(value.dtype), value.name]
-    if pd and kind is pd.DataFrame:
-        columns = [column.reset_index(drop=True) for _, column in value.items()]
-        return "table", [columns, value.index, value.columns]
+    match value:
+        case slice() | range():
+            return tag, [value.start, value.stop, value.step]
+        case np.generic():
+            return "scalar", [np.asarray(value)]
+        case sparse.csr_array() | sparse.csc_array():
+            shape = list(map(int, value.shape))
+            return value.format, [shape, value.data, value.indices, value.indptr]
+        case np.random.Generator():
+            return tag, [value.bit_generator.state]
+        case np.random.RandomState():
+            return "random state", [value.get_state()]
+        case pd.Interval():
+            return tag, [value.left, value.right, value.closed]
+        case pd.Period():
+            return tag, [str(value.start_time), value.freqstr]
+        case pd.api.extensions.ExtensionArray():
+            return "pandas array", [pd.Series(value)]
+        case pd.Index():
+            return "index", [value.to_numpy(), list(value.names)]
+        case pd.Series():
+            return "series", [value.to_numpy(), value.index, str(value.dtype), value.name]
+        case pd.DataFrame():
+            columns = [column.reset_index(drop=True) for _, column in value.items()]
+            return "table", [columns, value.index, value.columns]
     raise TypeError(
         f"Cannot save {where}, which is a {kind.__module__}.{kind.__qualname__}. A model file "
         "holds only rrl's own models and plain data, because loading it must run no other code. "
@@ -151,13 +154,9 @@ def _take_apart(value: Any, where: str) -> tuple[str, list[Any]]:
 def _put_together(tag: str, parts: list[Any]) -> Any:
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](parts)
-    if tag in _SPANS:
-        return _SPANS[tag](*parts)
-    if tag in _SPELLED:
-        return _SPELLED[tag][1](*parts)
+    if tag in _MAKERS:
+        return _MAKERS[tag](*parts)
     match tag, parts:
-        case "dict", pairs:
-            return dict(pairs)
         case "scalar", [array]:
             return array[()]
         case "objects", [shape, items]:
@@ -174,21 +173,8 @@ def _put_together(tag: str, parts: list[Any]) -> Any:
             legacy = np.random.RandomState()
             legacy.set_state(state)
             return legacy
-    return _pandas_value(tag, parts)
-
-
-def _pandas_value(tag: str, parts: list[Any]) -> Any:
-    import pandas as pd
-
-    match tag, parts:
         case "missing", []:
             return pd.NA
-        case "interval", [left, right, closed]:
-            return pd.Interval(left, right, closed)
-        case "timestamp", [spelled]:
-            return pd.Timestamp(spelled)
-        case "period", [start, frequency]:
-            return pd.Period(start, frequency)
         case "pandas array", [series]:
             return series.array
         case "index", [values, [name]]:

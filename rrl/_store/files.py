@@ -4,11 +4,12 @@ import hashlib
 import json
 import math
 import os
+import re
 import secrets
 from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
-from zipfile import BadZipFile, ZipFile, ZipInfo
+from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,7 +90,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         except MemoryError:
             raise MemoryError(f"Cannot load {path}: there is not enough memory.") from None
         except Exception as error:  # zipfile, json, NumPy and pandas each have errors of their own
-            raise ValueError(f"Cannot load {path}: it is damaged ({error!s:.200}).") from error
+            message = f"Cannot load {path}: it is cut short or damaged ({error!s:.200})."
+            raise ValueError(message) from error
 
 
 class _Refused(ValueError):
@@ -108,19 +110,14 @@ def _write(file: IO[bytes], manifest: dict[str, Any], arrays: list[NDArray]) -> 
 
 
 def _read(file: IO[bytes]) -> Any:
-    zipped = file.read(2) == b"PK"
-    size = file.seek(0, os.SEEK_END)
-    if not zipped:
-        raise _Refused("it is not a file that rrl.save wrote" if size else "it is empty")
-    try:
-        archive = ZipFile(file)
-    except BadZipFile:
-        raise _Refused("it is cut short or damaged") from None
-    if "model.json" not in archive.namelist():
-        raise _Refused("it is a zip, but not one that rrl.save wrote")
-    _check_size(archive, size)
-    manifest = json.loads(archive.read("model.json"))
-    if not isinstance(manifest, dict) or "rrl_format" not in manifest:
+    if (start := file.read(2)) != b"PK":
+        raise _Refused("it is not a file that rrl.save wrote" if start else "it is empty")
+    archive = ZipFile(file)
+    manifest = {}
+    if "model.json" in archive.namelist():
+        _check_size(archive, file.seek(0, os.SEEK_END))
+        manifest = json.loads(archive.read("model.json"))
+    if "rrl_format" not in manifest:
         raise _Refused("it is a zip, but not one that rrl.save wrote")
     if manifest["rrl_format"] > FORMAT:
         raise _Refused(
@@ -129,7 +126,7 @@ def _read(file: IO[bytes]) -> Any:
         )
     digest = _digest(archive)  # reading every member to its end also checks the zip's checksums
     if manifest["rrl_format"] > 1 and archive.read("sha256") != digest:
-        raise _Refused("it is damaged (its content is not what was saved)")
+        raise ValueError("its content is not what was saved")
     return Decoder(cache(partial(_read_array, archive))).decode(manifest["content"])
 
 
@@ -149,10 +146,8 @@ def _digest(archive: ZipFile) -> bytes:
     """A hash of every member's name and content, which shows a swap that checksums would not."""
     whole = hashlib.sha256()
     for name in sorted(archive.namelist()):
-        if name == "model.json" or (name.startswith("arrays/") and name.endswith(".npy")):
-            member: Any = archive.open(name)
-            with member:
-                whole.update(name.encode() + hashlib.file_digest(member, "sha256").digest())
+        if re.fullmatch(r"model\.json|arrays/\d+\.npy", name):
+            whole.update(name.encode() + hashlib.sha256(archive.read(name)).digest())
     return whole.hexdigest().encode()
 
 
