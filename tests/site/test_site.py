@@ -17,6 +17,7 @@ CHAPTERS = ROOT / "chapters"
 SITE = Path(os.environ.get("RRL_SITE", ROOT / "_build" / "html")) / "chapters"
 NOTEBOOKS = sorted(path.stem for path in CHAPTERS.glob("*.py"))
 PAGES = sorted([*NOTEBOOKS, *(path.stem for path in CHAPTERS.glob("*.md"))])
+WITH_SLIDERS = [n for n in NOTEBOOKS if b"plots.slider" in (CHAPTERS / f"{n}.py").read_bytes()]
 PHONE, LAPTOP = 390, 1280
 CLIPPED = """selector => [...document.querySelectorAll(selector)]
     .filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.innerText.slice(0, 80))"""
@@ -37,10 +38,10 @@ def browser():
 def visit(browser):
     context, errors = browser.new_context(offline=True), []
 
-    def visit(name, width=LAPTOP):
+    def visit(name):
         page = context.new_page()
         page.on("pageerror", errors.append)
-        page.set_viewport_size({"width": width, "height": 800})
+        page.set_viewport_size({"width": LAPTOP, "height": 800})
         page.goto((SITE / f"{name}.html").as_uri())
         page.evaluate("document.querySelectorAll('article details').forEach(d => d.open = true)")
         page.wait_for_function("document.body.dataset.fitted")
@@ -51,9 +52,18 @@ def visit(browser):
     assert errors == []
 
 
-@pytest.mark.parametrize("name", NOTEBOOKS)
-def test_a_download_saves_and_reads_like_its_page(visit, name):
+@pytest.mark.parametrize("name", PAGES)
+def test_each_page(visit, name):
+    """One visit serves all the checks, as typesetting the page takes most of the time."""
     page = visit(name)
+    if name in NOTEBOOKS:
+        assert_download_saves_and_reads_like_its_page(page, name)
+    assert_nothing_is_cut_off(page, name)
+    if name in WITH_SLIDERS:
+        assert_sliders_move(page)
+
+
+def assert_download_saves_and_reads_like_its_page(page, name):
     link = page.locator("a.download[href$='.ipynb']")
     with page.expect_download() as saving:
         link.click()
@@ -74,9 +84,7 @@ def test_a_download_saves_and_reads_like_its_page(visit, name):
     assert any(cell.outputs for cell in code)
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_nothing_is_cut_off(visit, name):
-    page = visit(name)
+def assert_nothing_is_cut_off(page, name):
     for width in (LAPTOP, PHONE):
         page.set_viewport_size({"width": width, "height": 800})
         page.evaluate("fitToWidth()")
@@ -87,12 +95,8 @@ def test_nothing_is_cut_off(visit, name):
     assert page.locator("mjx-merror").count() == 0
 
 
-@pytest.mark.parametrize(
-    "name",
-    [name for name in NOTEBOOKS if b"plots.slider" in (CHAPTERS / f"{name}.py").read_bytes()],
-)
-def test_sliders_move(visit, name):
-    sliders = visit(name, PHONE).locator(".rrl-slider").all()
+def assert_sliders_move(page):
+    sliders = page.locator(".rrl-slider").all()
     assert sliders
     for slider in sliders:
         seen = []

@@ -110,11 +110,18 @@ def test_an_old_model_file_answers_as_well(release, name):
         check(release, name, model_file(release)[name])
 
 
-@pytest.mark.parametrize("release", RELEASES)
-@pytest.mark.parametrize("name", ["gate", "audit"])
-def test_an_old_pickle_loads_before_rrl_is_imported(release, name):
-    code = "import pickle, sys; pickle.load(sys.stdin.buffer)"
-    subprocess.run([sys.executable, "-c", code], input=pickles(release)[name], check=True)
+def test_an_old_pickle_loads_before_rrl_is_imported():
+    """Forgetting our own modules before each is far quicker than a new process."""
+    code = """
+import pickle, sys
+for data in pickle.load(sys.stdin.buffer):
+    for module in [module for module in sys.modules if module.startswith("rrl")]:
+        del sys.modules[module]
+    sys.meta_path[:] = [finder for finder in sys.meta_path if "rrl" not in finder.__module__]
+    pickle.loads(data)
+"""
+    old = [pickles(release)[name] for release in RELEASES for name in ("gate", "audit")]
+    subprocess.run([sys.executable, "-c", code], input=pickle.dumps(old), check=True)
 
 
 def test_todays_objects_need_no_migration():
