@@ -1,7 +1,7 @@
 """The type of each column, decided once: between a user's table and a matrix of floats."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -49,155 +49,133 @@ class Columns:
         expected. That is for a model which holds those levels itself.
         """
         X = checked(X)
-        names = _frames.names_of(X)
-        m = X.shape[1]
+        frame = _frames.as_pandas(X)
         levels: dict[int, list[Any]] = {}
         rare: dict[int, Array | None] = {}
-        for j, cells in enumerate([] if _is_numeric(X) else _frames.columns_of(X)):
+        for j, (_, cells) in enumerate(() if _is_numeric(X) else frame.items()):
             if (counts := _level_counts(cells)) is None:
                 continue
             levels[j] = counts.index[counts >= MIN_ROWS].tolist()
             if len(few := counts.index[counts < MIN_ROWS]):
-                expected = not levels[j] or (counts == 1).sum() > np.sqrt(len(cells))
-                rare[j] = np.unique(_checksums(few)) if checksums and not expected else None
+                expects_unseen = not levels[j] or (counts == 1).sum() > np.sqrt(len(cells))
+                rare[j] = np.unique(_checksums(few)) if checksums and not expects_unseen else None
+        names = frame.columns.tolist()
+        named = not isinstance(X, np.ndarray)
         dtypes = list(map(str, X.dtypes)) if isinstance(X, pd.DataFrame) else []
-        whole = np.zeros(m, dtype=bool)
-        columns = cls(names or list(range(m)), bool(names), levels, rare, whole, [], dtypes)
+        columns = cls(names, named, levels, rare, np.zeros(0), [], dtypes)
         rows = columns.read(X)
-        columns.whole[:] = ~(np.abs(rows - np.round(rows)) > 0).any(axis=0)
-        columns.blocks.extend(_indicator_blocks(rows, ~columns.categorical))
-        return columns
+        whole: Any = ~(rows > np.floor(rows)).any(axis=0)
+        return replace(columns, whole=whole, blocks=_indicator_blocks(rows, columns.categorical))
 
     @property
     def categorical(self) -> Array:
         """Whether each column is a category, (m,)."""
-        return np.isin(np.arange(len(self.names)), list(self.levels))
+        return np.isin(range(len(self.names)), list(self.levels))
 
-    def select(self, X: Any) -> Any:
-        """`X` with our columns only, in their order. It stays the same kind of table."""
-        X = checked(X)
-        in_order = self._positions(X) == list(range(X.shape[1]))
-        return X if in_order else _frames.select(X, self.names)
+    def complete(self, X: Any) -> Any:
+        """The table `X`, with an empty column for each of ours that a frame lacks."""
+        return _frames.completed(checked(X), self.names if self.named else None)
 
-    def read(self, X: Any, *, absent: bool = False) -> Array:
-        """The (n, m) matrix, with NaN in each gap. With `absent`, a frame may lack columns.
+    def read(self, X: Any) -> Array:
+        """The (n, m) matrix, with NaN in each gap.
 
         A frame is read by name, and its other columns are ignored.
         """
-        X = checked(X)
-        positions = self._positions(X, absent)
-        if _is_numeric(X) and not self.levels:
-            rows = X if X.dtype.kind == "f" else X.astype(float)
-        else:
-            given = _frames.columns_of(X)
-            rows = np.full((X.shape[0], len(positions)), np.nan)
-            for j, at in enumerate(positions):
-                if at is not None:
-                    rows[:, j] = self._numbers(j, given[at])
+        rows = self._select(X)
+        if self.levels or not _is_numeric(rows):
+            frame = _frames.as_pandas(rows)
+            numbers = [self._numbers(j, cells) for j, (_, cells) in enumerate(frame.items())]
+            rows = np.column_stack(numbers)
         if np.isinf(rows).any():
             name = self.names[np.isinf(rows).any(axis=0).argmax()]
             raise ValueError(f"Column {name!r} of X contains infinity.")
-        return rows
+        return rows if rows.dtype.kind == "f" else rows.astype(float)
 
     def unseen(self, X: Any) -> dict[int, Array]:
         """For each category with values that are none of its levels: those, and None elsewhere."""
-        X = checked(X)
-        positions = self._positions(X, absent=True)
-        given = _frames.columns_of(X) if self.levels else []
-        unseen: dict[int, Array] = {}
+        frame = _frames.as_pandas(self._select(X))
+        unseen = {}
         for j, levels in self.levels.items():
-            if (at := positions[j]) is not None and levels:
-                new = np.array(given[at].notna() & ~given[at].astype(object).isin(levels))
-                new[new] = ~_blank(given[at][new])
-                if new.any():
-                    unseen[j] = given[at].astype(object).where(new, None).to_numpy()
+            cells = frame.iloc[:, j].to_numpy(dtype=object)
+            is_new = pd.notna(cells) & ~pd.Index(cells).isin(levels)
+            is_new[is_new] = ~_is_blank(cells[is_new])
+            if levels and is_new.any():
+                unseen[j] = np.where(is_new, cells, np.array(None))
         return unseen
 
-    def write(self, X: Any, rows: Array, cells: Array | None = None) -> Any:
+    def write(
+        self, X: Any, rows: Array, cells: Array | None = None, *, rare_as: str | None = None
+    ) -> Any:
         """A copy of `X`, in its own kind and types, that holds the marked `cells` of the matrix.
 
         By default those are the cells where `rows` differs from `X`. Whole numbers stay whole. A
-        rare level has no spelling, so it is not written. Columns that a frame lacks are added.
+        rare level has no spelling, so it is written only if `rare_as` gives it one.
         """
         X = checked(X)
         if cells is None:
-            given = self.read(X, absent=True)
-            cells = (rows != given) & ~(np.isnan(rows) & np.isnan(given))
+            cells = ~np.isclose(rows, self.read(X), rtol=0, atol=0, equal_nan=True)
         if _is_numeric(X) and not self.levels:
             return np.where(cells, rows, X).astype(X.dtype if X.dtype.kind == "f" else float)
-        if _frames.names_of(X) is None:
-            return self.write(pd.DataFrame(X), rows, cells).to_numpy()
-        positions = self._positions(X, absent=True)
-        lacking = [name for name, at in zip(self.names, positions, strict=True) if at is None]
-        if lacking:
-            return self.write(_frames.with_empty(X, lacking), rows, cells)
-        changes: dict[Any, tuple[Array, Array]] = {}
+        positions = _frames.positions(X, self.names if self.named else None)
+        changes = {}
         for j in np.flatnonzero(cells.any(axis=0)).tolist():
             at = np.flatnonzero(cells[:, j])
+            values = rows[at, j].astype(float)
             if j in self.levels:
-                at = at[rows[at, j] != len(self.levels[j])]
-            changes[positions[j]] = (at, self._values(j, rows[at, j]))
+                spellings = np.fromiter([*self.levels[j], rare_as, np.nan], dtype=object)
+                values = spellings[np.nan_to_num(values, nan=-1).astype(int)]
+                is_spelled = values != np.array(None)
+                at, values = at[is_spelled], values[is_spelled]
+            elif self.whole[j]:
+                values = values.round()
+            changes[positions[j] if positions else j] = at, values
         return _frames.with_cells(X, changes)
 
     def as_fitted(self, X: Any) -> Any:
         """`X` as a model that was fitted with us expects it: with our names, order and dtypes."""
-        X = self.select(X)
+        X = self._select(X)
         if not self.named:
-            return X if isinstance(X, np.ndarray) else _frames.as_array(X)
+            return X if isinstance(X, np.ndarray) else checked(_frames.as_pandas(X).to_numpy())
         if _frames.names_of(X) != self.names:
             X = pd.DataFrame(X).set_axis(self.names, axis=1)
-        return _frames.with_dtypes(X, self.dtypes) if self.dtypes else X
+        if isinstance(X, pd.DataFrame):
+            X = X.copy(deep=False)
+            for j, (wanted, given) in enumerate(zip(self.dtypes, X.dtypes, strict=False)):
+                if str(given) != wanted and _frames.holds(wanted, X.iloc[:, j].to_numpy()):
+                    X.isetitem(j, X.iloc[:, j].astype(wanted))
+        return X
 
-    def _positions(self, X: Any, absent: bool = False) -> list[int | None]:
-        """Where each of our columns is in `X`. It goes by position unless both have names."""
-        m = len(self.names)
-        given = _frames.names_of(X)
-        unnamed = given == list(range(m)) and not set(given) & set(self.names)
-        if not self.named or given is None or given == self.names or unnamed:
-            if X.shape[1] != m:
-                raise ValueError(f"X has {X.shape[1]} columns, but {m} were fitted.")
-            return list(range(m))
-        if len(set(given)) < len(given) or len(set(self.names)) < m:
-            raise ValueError("Some columns share a name, so they must come in the fitted order.")
-        where = {name: at for at, name in enumerate(given)}
-        lacking = [name for name in self.names if name not in where]
-        if lacking and (not absent or len(lacking) == m):
-            raise ValueError(f"X lacks columns that were fitted, such as {lacking[:3]}.")
-        return [where.get(name) for name in self.names]
+    def _select(self, X: Any) -> Any:
+        """`X` with our columns only, in their order. It goes by position unless both have names."""
+        X = _frames.in_order(checked(X), self.names if self.named else None)
+        if X.shape[1] != len(self.names):
+            raise ValueError(f"X has {X.shape[1]} columns, but {len(self.names)} were fitted.")
+        return X
 
     def _numbers(self, j: int, cells: pd.Series) -> Array:
+        """Column j of the matrix."""
         if j not in self.levels:
             try:
-                plain = cells.dtype == float
-                return cells.values if plain else cells.to_numpy(dtype=float, na_value=np.nan)
+                return cells.to_numpy(dtype=float, na_value=np.nan)
             except (TypeError, ValueError) as error:
                 message = f"Column {self.names[j]!r} held numbers when it was fitted: {error}"
                 raise type(error)(message) from None
-        listed = cells.array if cells.dtype == "category" else None
-        codes, values = (
-            (listed.codes, listed.categories) if listed is not None else cells.factorize()
-        )
+        codes, values = cells.array.factorize()
+        values = np.asarray(values, dtype=object)
         position = {level: number for number, level in enumerate(self.levels[j])}
-        numbers = np.array([*(position.get(value, np.nan) for value in values.tolist()), np.nan])
+        numbers = np.array([position.get(value, np.nan) for value in values])
         if j in self.rare:
-            new = np.flatnonzero(np.isnan(numbers[:-1]))
-            rare, values = self.rare[j], np.asarray(values, dtype=object)[new]
-            known = ~_blank(values) if rare is None else np.isin(_checksums(values), rare)
-            numbers[new[known]] = len(position)
-        return numbers[codes]
-
-    def _values(self, j: int, numbers: Array) -> Array:
-        if j not in self.levels:
-            return (numbers.round() if self.whole[j] else numbers).astype(float)
-        spellings = np.fromiter([*self.levels[j], np.nan], dtype=object)
-        return spellings[np.nan_to_num(numbers, nan=-1).astype(int)]
+            rare = self.rare[j]
+            is_rare = ~_is_blank(values) if rare is None else np.isin(_checksums(values), rare)
+            numbers = np.where(np.isnan(numbers) & is_rare, len(position), numbers)
+        return np.append(numbers, np.nan)[codes]  # a gap's code is -1
 
 
 def checked(X: Any) -> Any:
     """A frame, or a 2-D array, that has rows and columns."""
-    X = _frames.as_table(X)
     if type(X) is np.ndarray and X.ndim == 2 and X.size and _is_numeric(X):
         return X  # scikit-learn's checks take as long as the answer to one row
+    X = _frames.as_table(X)
     if _frames.names_of(X) is None:
         return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
     if 0 in X.shape:
@@ -218,39 +196,35 @@ def _level_counts(cells: pd.Series) -> pd.Series | None:
         return None
     if kind.startswith(("date", "time", "period")):
         return pd.Series([1])
-    if not all(map(pd.api.types.is_scalar, cells.dropna() if kind.startswith("mixed") else ())):
+    if kind.startswith("mixed") and not all(map(pd.api.types.is_scalar, cells)):
         raise TypeError(f"Column {cells.name!r}: each argument must be a string or a number.")
-    counts = cells.astype(object).value_counts()
-    return counts.iloc[np.argsort(counts.index.map(str))]
+    return cells.astype(object).value_counts().sort_index(key=lambda levels: levels.map(str))
 
 
-def _blank(values: Any) -> Array:
-    return np.array([isinstance(value, str) and not value.strip() for value in values], dtype=bool)
+def _is_blank(values: Array) -> Array:
+    return np.array([not str(value).strip() for value in values], dtype=bool)
 
 
 def _checksums(values: Any) -> Array:
-    return np.array([zlib.crc32(str(value).encode()) for value in values.tolist()])
+    return np.array([zlib.crc32(str(value).encode()) for value in values])
 
 
-def _indicator_blocks(rows: Array, numeric: Array) -> list[Array]:
-    """Runs of columns of 0 and 1 with one 1 in each row, or at most one if that is no chance."""
+def _indicator_blocks(rows: Array, categorical: Array) -> list[Array]:
+    """The runs of neighbouring columns of 0 and 1 that spell one category."""
     on = rows == 1
-    binary = numeric & (on | (rows == 0) | np.isnan(rows)).all(axis=0)
-    blocks = []
-    end = 0
-    for start in np.flatnonzero(binary).tolist():
-        if start < end:
-            continue
-        covered = on[:, start].copy()
-        unknown = np.isnan(rows[:, start])
-        end = start + 1
-        while end < len(binary) and binary[end] and not (covered & on[:, end]).any():
-            covered |= on[:, end]
-            unknown |= np.isnan(rows[:, end])
-            end += 1
-        shares = on[:, start:end].mean(axis=0)
-        overlaps = len(rows) * (shares.sum() ** 2 - shares @ shares) / 2
-        complete = (covered | unknown).all() and np.count_nonzero(shares) > 1
-        if complete or overlaps > OVERLAPS:
-            blocks.append(np.arange(start, end))
-    return blocks
+    is_binary = ~categorical & (on | (rows == 0) | np.isnan(rows)).all(axis=0)
+    runs: list[list[int]] = []
+    for j in np.flatnonzero(is_binary).tolist():
+        if runs and runs[-1][-1] == j - 1 and not on[np.ix_(on[:, j], runs[-1])].any():
+            runs[-1].append(j)
+        else:
+            runs.append([j])
+    return [np.array(run) for run in runs if _is_category(rows[:, run])]
+
+
+def _is_category(indicators: Array) -> bool:
+    """Whether columns that share no row have a 1 in each row, or share none by more than chance."""
+    counts = np.nansum(indicators, axis=0)
+    overlaps = (counts.sum() ** 2 - counts @ counts) / 2 / len(indicators)
+    is_complete = indicators.any(axis=1).all() and np.count_nonzero(counts) > 1
+    return bool(is_complete or overlaps > OVERLAPS)

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rrl._batch import Profile
 from rrl._columns import Columns
-from rrl._frames import take
+from rrl._frames import in_order, take
 
 FRAME = pd.DataFrame(
     {
@@ -59,8 +60,34 @@ def test_absent_columns_are_refused_or_added(kind):
     table = kind(FRAME[["price", "member"]])
     with pytest.raises(ValueError, match="lacks columns.*count"):
         COLUMNS.read(table)
-    assert np.isnan(COLUMNS.read(table, absent=True)[:, 1:4]).all()
+    table = COLUMNS.complete(table)
+    assert np.isnan(COLUMNS.read(table)[:, 1:4]).all()
     np.testing.assert_array_equal(COLUMNS.read(COLUMNS.write(table, ROWS)), ROWS)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_frame_is_put_in_order_or_refused(kind):
+    table = in_order(kind(FRAME), ["tier", "price"])
+    assert types(table) == types(kind(FRAME[["tier", "price"]]))
+    with pytest.raises(ValueError, match="lacks columns.*shop"):
+        in_order(table, ["tier", "shop"])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_column_of_whole_numbers_widens_for_a_fraction(kind):
+    table = kind(FRAME.assign(price=np.arange(8)))
+    np.testing.assert_array_equal(COLUMNS.read(COLUMNS.write(table, ROWS)), ROWS)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_gaps_and_unseen_levels_are_filled_for_a_model_that_refuses_them(kind):
+    frame = FRAME.assign(memo=[*"abcdefg", None])
+    later = frame.assign(shop=["new", *frame.shop[1:]])
+    filled = Profile.of(frame).without_gaps(kind(later))
+    assert types(filled) == types(kind(later))
+    filled = filled if kind is pd.DataFrame.copy else filled.to_pandas()
+    assert filled.notna().all(axis=None)
+    assert (filled.shop[0], filled.memo[7]) == ("a", "")
 
 
 def test_an_unseen_level_is_a_gap_and_is_named():

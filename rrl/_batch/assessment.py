@@ -74,7 +74,8 @@ def assess(
     names = profile.columns.names
     if not np.ndim(unchecked) or not set(unchecked) <= set(names):
         raise ValueError(f"unchecked must be a list of the columns of X, not {unchecked!r}.")
-    given = profile.columns.read(X, absent=True)
+    X = profile.columns.complete(X)
+    given = profile.columns.read(X)
     kept, copies = sample(given, len(given))
     if profile.distinct and len(copies) > 1:  # repeating a batch adds no evidence
         kept = kept[:: int(np.median(copies))]

@@ -51,12 +51,13 @@ class BatchCheck(NamedTuple):
 
 def undo(columns: Columns, X: Any, faults: Sequence[Fault]) -> Any:
     """A copy of the table `X` with each fault undone, or with NaN where it cannot be."""
+    X = columns.complete(X)
     return columns.write(X, undone(columns, X, faults))
 
 
 def undone(columns: Columns, X: Any, faults: Sequence[Fault]) -> Array:
     """The matrix of that copy. Each cell's repair depends on its own row alone."""
-    given = columns.read(X, absent=True)
+    given = columns.read(X)
     rows = given.copy()
     for fault in faults:
         j = columns.names.index(fault.column)

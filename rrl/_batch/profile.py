@@ -97,7 +97,7 @@ class Profile:
 
     def blend(self, X: Any) -> Self:
         """The profile that has moved a tenth of the way to the healthy batch `X`."""
-        rows = self.columns.read(X, absent=True)
+        rows = self.columns.read(self.columns.complete(X))
         rows = rows[sample(rows, MOST_ROWS)[0]].astype(float)
         if len(rows) < LEAST_ROWS:
             return self
@@ -111,6 +111,15 @@ class Profile:
             gaps=(9 * self.gaps + np.isnan(rows).mean(axis=0)) / 10,
             covariances=[(9 * a + b) / 10 for a, b in zip(self.covariances, moments, strict=True)],
         )
+
+    def without_gaps(self, X: Any) -> Any:
+        """A copy of the table `X` for a model that refuses gaps or unseen levels.
+
+        In their place it has a number's median, a category's first level, or blank text.
+        """
+        rows = self.columns.read(X)
+        medians = np.nan_to_num(self.quantiles[:, KNOTS // 2]) * ~self.columns.categorical
+        return self.columns.write(X, np.where(np.isnan(rows), medians, rows), rare_as="")
 
     def explained_by_classes(self, rows: Array) -> float:
         """The share of the means' shift, beyond chance, that some mix of the classes gives."""
