@@ -4,7 +4,6 @@ import os
 import resource
 import subprocess
 import sys
-from inspect import signature
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -66,12 +65,10 @@ def audit_gates(folder: Path) -> pd.DataFrame:
         table = pd.read_csv(folder / "business" / f"{name}.csv.gz")
         table = table.sample(frac=1, random_state=seed)
         label = CLASSES[name]
-        arguments = signature(rrl.audit).bind(table[:1300], label, risk=risk, model="logistic")
-        arguments.apply_defaults()
         new = table[1300:4300]
         with quiet():
-            problem = pose(Options(**arguments.arguments))
-            method = next(iter(choose(problem).values()))
+            problem = pose(Options(table[:1300], label, risk=risk, model="logistic"))
+            method = choose(problem)[0]
             models = {"audit": deliver(problem, method)[0]}
             with patch("rrl_audit.study.delivery._pilot", return_value=None):
                 models["plain"] = deliver(problem, method)[0]

@@ -1,51 +1,19 @@
 """The audit: read a table, cross-validate a model on it, and say how far that can be trusted."""
 
-import os
-from types import SimpleNamespace
+from collections.abc import Callable
+from inspect import signature
 from typing import TYPE_CHECKING, Any
 
-from rrl_audit.options import Options
+from rrl_audit.options import Options, ScoreOptions
 from rrl_audit.quiet import quiet
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The heavy imports come late, so that --help is instant.
     from rrl_audit.results import Audit, ScoreResult
 
 __all__ = ["audit", "score"]
 
 
-def audit(
-    data: Any,
-    label: Any = None,
-    *,
-    out: str | os.PathLike[str] | None = None,
-    task: str | None = None,
-    catch: Any = None,
-    model: Any = None,
-    proba: Any = (),
-    text: Any = (),
-    encoder: Any = None,
-    risk: float = 0.05,
-    per_class: bool = False,
-    new: Any = None,
-    edges: Any = None,
-    id: Any = None,
-    ignore: Any = (),
-    category: Any = (),
-    number: Any = (),
-    group: Any = (),
-    feature_groups: Any = (),
-    split_by: Any = None,
-    header: bool | None = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-    clock: str | None = None,
-    missing: Any = (),
-    not_missing: Any = (),
-    keep_spelling: bool = False,
-    random_state: int = 0,
-    progress: bool = True,
-) -> "Audit":
+def audit(data: Any, label: Any = None, **keywords: Any) -> "Audit":
     """Say how far a model of `data` can be trusted, as ``rrl audit`` does.
 
     Each keyword is the command's option of that name, and `random_state` is its ``--seed``.
@@ -88,37 +56,13 @@ def audit(
     >>> result.results["accuracy"] > 0.9, result.model.predict(X[:2])
     (True, array([0, 0]))
     """
-    options = Options(**locals())
-    from rrl_audit.report import folder  # late, so that --help is instant
-    from rrl_audit.study import assessment, problem
+    from rrl_audit.study.assessment import assess
 
-    if out is not None:
-        folder.check_folder(out, options.inputs, "audit")
-    with quiet():
-        result = assessment.assess(problem.pose(options))
-        if out is not None:
-            result.save(out)
-    return result
+    return _run("audit", assess, Options(data, label, **keywords))
 
 
 def score(
-    audited: Any = None,
-    data: Any = None,
-    label: Any = None,
-    *,
-    model: Any = None,
-    out: str | os.PathLike[str] | None = None,
-    id: Any = None,
-    edges: Any = None,
-    header: bool | None = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-    clock: str | None = None,
-    missing: Any = (),
-    encoder: str | os.PathLike[str] | None = None,
-    repair: bool = False,
-    progress: bool = True,
+    audited: Any = None, data: Any = None, label: Any = None, **keywords: Any
 ) -> "ScoreResult":
     """Score new rows with the model of an audit, as ``rrl score`` does.
 
@@ -154,15 +98,26 @@ def score(
     >>> score(model, X[1::2] + 3).results["new"]["shift_found"]
     True
     """
-    model, own_model = (model, None) if audited is None else (audited, model)
-    options = SimpleNamespace(**locals())
-    from rrl_audit.report import folder
     from rrl_audit.scoring import score_file
 
-    if out is not None:
-        folder.check_folder(out, [model, own_model, data, edges], "score")
-    with quiet():
-        result = score_file(options)
-        if out is not None:
-            result.save(out)
+    if audited is None:
+        audited = keywords.pop("model", None)
+    return _run("score", score_file, ScoreOptions(audited, data, label, **keywords))
+
+
+@quiet()
+def _run(command: str, work: Callable[..., Any], options: Options | ScoreOptions) -> Any:
+    """Do a command's work and save its result. A wrong folder is refused before the work starts."""
+    from rrl_audit.report.folder import check_folder
+
+    if options.out is None:
+        return work(options)
+    check_folder(options.out, options.inputs, command)
+    result = work(options)
+    result.save(options.out)
     return result
+
+
+# So that help() and the manual show each keyword with its type and its default.
+vars(audit)["__signature__"] = signature(Options).replace(return_annotation="Audit")
+vars(score)["__signature__"] = signature(ScoreOptions).replace(return_annotation="ScoreResult")

@@ -1,51 +1,59 @@
-"""The arguments of an audit, checked before anything is read."""
+"""The arguments of :func:`rrl.audit` and :func:`rrl.score`, which describe each."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any
 
+TASKS = ("classification", "regression")
 
-@dataclass(frozen=True, eq=False)
-class Options:
-    """:func:`rrl.audit` describes each."""
+
+@dataclass(kw_only=True)
+class SharedOptions:
+    out: str | os.PathLike[str] | None = None
+    model: Any = None
+    id: Any = None
+    edges: Any = None
+    encoder: Any = None
+    header: bool | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    clock: str | None = None
+    missing: Any = ()
+    progress: bool = True
+
+
+@dataclass
+class Options(SharedOptions):
+    """Those of an audit, which are checked before anything is read."""
 
     data: Any
-    label: Any
-    out: Any
-    task: str | None
-    catch: Any
-    model: Any
-    proba: Any
-    text: Any
-    encoder: Any
-    risk: float
-    per_class: bool
-    new: Any
-    edges: Any
-    id: Any
-    ignore: Any
-    category: Any
-    number: Any
-    group: Any
-    feature_groups: Any
-    split_by: Any
-    header: bool | None
-    sheet: str | None
-    encoding: str | None
-    decimal: str | None
-    clock: str | None
-    missing: Any
-    not_missing: Any
-    keep_spelling: bool
-    random_state: int
-    progress: bool
+    label: Any = None
+    _: KW_ONLY
+    task: str | None = None
+    catch: Any = None
+    proba: Any = ()
+    text: Any = ()
+    risk: float = 0.05
+    per_class: bool = False
+    new: Any = None
+    ignore: Any = ()
+    category: Any = ()
+    number: Any = ()
+    group: Any = ()
+    feature_groups: Any = ()
+    split_by: Any = None
+    not_missing: Any = ()
+    keep_spelling: bool = False
+    random_state: int = 0
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.risk, Real) and 0 < float(self.risk) < 1):
+        if not (isinstance(self.risk, Real) and 0 < self.risk < 1):
             raise ValueError(f"risk must lie strictly between 0 and 1, got {self.risk!r}.")
-        if not isinstance(seed := self.random_state, Integral) or int(seed) < 0:
+        if not isinstance(seed := self.random_state, Integral) or seed < 0:
             raise ValueError(f"The seed must be a whole number, at least 0, got {seed!r}.")
-        if self.task not in (None, "classification", "regression"):
+        if self.task not in (None, *TASKS):
             raise ValueError(f"task must be 'classification' or 'regression', got {self.task!r}.")
         if self.catch is not None and self.per_class:
             raise ValueError("--catch holds the risk in one class, so it takes no --per-class.")
@@ -54,3 +62,16 @@ class Options:
     def inputs(self) -> list[Any]:
         """Whatever may name a file that must not be overwritten."""
         return [self.data, self.new, self.edges, self.model]
+
+
+@dataclass
+class ScoreOptions(SharedOptions):
+    audited: Any = None
+    data: Any = None
+    label: Any = None
+    _: KW_ONLY
+    repair: bool = False
+
+    @property
+    def inputs(self) -> list[Any]:
+        return [self.data, self.audited, self.edges, self.model]

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from rrl_audit.model import decisions
 from rrl_audit.model.audit_model import AuditModel
 from rrl_audit.model.batch import judge, score_day
 from rrl_audit.model.schema import Rows, Schema
+from rrl_audit.options import ScoreOptions
 from rrl_audit.reading.edges import read_graph
 from rrl_audit.reading.table import Reading, Table
 from rrl_audit.results import Audit, ScoreResult, results_file
@@ -85,9 +85,9 @@ def as_batch(
     return Batch(table.name, schema, reading, rows, frame, table.edges)
 
 
-def score_file(options: SimpleNamespace) -> ScoreResult:
+def score_file(options: ScoreOptions) -> ScoreResult:
     """`options` holds the arguments of `score`."""
-    model = ready(load_model(options.model), options.own_model, options.encoder)
+    model = ready(load_model(options.audited), options.model, options.encoder)
     if encoder := model.schema.features.encoder:
         encoder.set_params(progress=options.progress)
     if options.repair and not model.can_repair:
@@ -118,8 +118,7 @@ def score_file(options: SimpleNamespace) -> ScoreResult:
     }
     results = results_file(run, model, batch.reading)
     del batch, rows  # to make room for the reasons
-    inputs = [options.model, options.own_model, options.data, options.edges]
-    return ScoreResult(results, decisions.as_sheet(frame, model.task), inputs)
+    return ScoreResult(results, decisions.as_sheet(frame, model.task), options.inputs)
 
 
 def _graph(model: AuditModel, batch: Batch, given: Any) -> Any:

@@ -1,7 +1,6 @@
 """Features as plain numbers, for the models that take nothing else."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,25 +11,23 @@ from rrl._columns import Columns
 from rrl_audit.arrays import Array
 
 
-@dataclass(frozen=True, eq=False)
-class Encoding:
+class Encoding(NamedTuple):
     columns: Columns
-    means: Array  # of the numbers
+    means: Array
     spreads: Array
 
     @classmethod
-    def fit(cls, features: pd.DataFrame) -> Self:
+    def fit(cls, features: pd.DataFrame) -> "Encoding":
         columns = Columns.of(features)
-        numbers = columns.read(features)[:, ~columns.categorical]
-        scaler = StandardScaler().fit(np.c_[numbers, np.zeros(len(numbers))])  # never no column
-        return cls(columns, scaler.mean_[:-1], scaler.scale_[:-1])
+        scaler = StandardScaler().fit(columns.read(features))
+        return cls(columns, scaler.mean_, scaler.scale_)
 
     def indicators(self, features: pd.DataFrame) -> Any:
         """Standardised numbers with 0 for a gap, then an indicator for each level and for a gap."""
         rows = self.columns.read(features)
-        numbers = rows[:, ~self.columns.categorical]
-        parts = [np.nan_to_num((numbers - self.means) / self.spreads)]
+        numbers = np.nan_to_num((rows - self.means) / self.spreads)[:, ~self.columns.categorical]
+        parts = []
         for j, levels in self.columns.levels.items():
-            codes = np.nan_to_num(rows[:, j], nan=len(levels) + 1).astype(int)
-            parts.append(sparse.eye_array(len(levels) + 2, format="csr")[codes])
-        return sparse.hstack([sparse.csr_array(p) for p in parts], "csr") if parts[1:] else parts[0]
+            codes = np.nan_to_num(rows[:, j], nan=-1).astype(int)
+            parts.append(sparse.eye_array(len(levels) + 2, format="csr")[codes])  # rare, and a gap
+        return sparse.hstack([numbers, *parts], "csr") if parts else numbers

@@ -44,7 +44,7 @@ class Standard(Stored):
     """Boosted trees or a linear model, as arrays that are safe to open."""
 
     encoding: Encoding
-    places: Array
+    places: Any
     trees: Trees | None = None
     weights: Any = None  # of a linear model, shape (indicators, scores)
     intercept: Any = None
@@ -62,9 +62,9 @@ class Own(Stored):
     """The user's fitted model. Of one that came from a file, only the checksum is stored."""
 
     fitted: Any
-    titles: list[Any]  # of its columns
-    form: str  # in which it takes them: "frame", "categories", "array" or "series"
-    places: Array
+    titles: Any = ()  # of its columns
+    form: str = "frame"  # in which it takes them: "frame", "categories", "array" or "series"
+    places: Any = None
     encoding: Encoding | None = None  # if it takes only numbers, and we fit it
     temperature: float = 1.0  # divides its scores, if it has no probabilities
     file: str = ""

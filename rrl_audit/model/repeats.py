@@ -1,6 +1,6 @@
 """Equal rows: copies of one observation, or separate observations that happen to agree?"""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,13 @@ COMMON_SHARE = 0.02  # ...and makes up this share of a table is a common case, s
 COMMON_EXCESS = 3  # times the usual count in its class, or else the class was oversampled
 
 
-class Repeats(NamedTuple):
+@dataclass
+class Repeats:
     """What equal rows are taken for, with a value for each row."""
 
     observation: Array  # a number that possible copies share
     unrepeated: Array  # a mask of one repetition, if the whole table was repeated
+    once: Array  # a mask of the first row of each observation
     separate: Array  # whether its equals are observations of their own
 
 
@@ -35,7 +37,8 @@ def find_repeats(prints: Array, y: Array, features: pd.DataFrame) -> Repeats:
     few_values = counts.max() > 1 and _has_few_values(features[unrepeated])
     separate = (few_values | disputed | common & stands_out).to_numpy()
     turn = np.where(separate, _turns(group) % counts, 0)
-    return Repeats(pd.factorize(group * len(y) + turn)[0], unrepeated, separate)
+    observation = pd.factorize(group * len(y) + turn)[0]
+    return Repeats(observation, unrepeated, firsts(observation), separate)
 
 
 def one_repetition(values: Array) -> Array:

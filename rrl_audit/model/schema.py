@@ -1,6 +1,7 @@
 """How the audited table was read, so that later ones are read alike."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,21 +36,29 @@ class Rows:
         """These rows with other values in some columns. The user's own cells follow them."""
         own = self.own.copy()
         for name in own.columns.intersection(changed.columns):
-            given, new = own[name], changed[name].astype(object)
+            new = changed[name].astype(object)
             old = self.features[name].astype(object)
             differs = (new != old) & (new.notna() | old.notna())
-            if differs.any():
-                dtype = {"O": given.dtype, "b": object}.get(given.dtype.kind, float)
-                if dtype is float:
-                    numbers = pd.to_numeric(new, errors="coerce")
-                    if given.isna().all() and numbers.count() < new.count():
-                        dtype = object  # pandas reads an empty column of words as floats
-                    else:
-                        new = numbers
-                own[name] = given.astype(object).mask(differs, new).astype(dtype)
-        if len(changed.columns) < len(self.features.columns):
-            changed = self.features.assign(**changed)
-        return replace(self, features=changed, own=own)
+            cells = own[name].astype(object).mask(differs, new)
+            if own[name].dtype.kind == "O":
+                own[name] = cells.astype(own[name].dtype)
+            else:
+                own[name] = cells
+                with suppress(ValueError):  # words, for a column that was empty
+                    own[name] = pd.to_numeric(cells)
+        return Rows(self.features.assign(**changed), self.prints, own)
+
+
+def stacked(parts: list[Rows]) -> Rows:
+    """One set of rows after another. A category stays one, though their levels differ."""
+
+    def frame(frames: list[pd.DataFrame]) -> pd.DataFrame:
+        categories = dict.fromkeys(frames[0].select_dtypes("category"), "category")
+        return pd.concat(frames, ignore_index=True).astype(categories)
+
+    features = frame([part.features for part in parts])
+    own = frame([part.own for part in parts])
+    return Rows(features, np.hstack([part.prints for part in parts]), own)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """The audited model and its rivals, and how each is fitted."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_selection import f_classif, f_regression
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import rrl
@@ -17,166 +18,170 @@ from rrl_audit.arrays import Array
 from rrl_audit.model.encoding import Encoding
 from rrl_audit.model.predictors import Own, Predictor, Reliable, Standard
 from rrl_audit.model.task import Task
-from rrl_audit.reading.columns import Column
 from rrl_audit.study import own_model
+from rrl_audit.study.comparison import losses
 from rrl_audit.study.problem import Problem
-from rrl_audit.study.split import SAMPLE
 
-BOOSTING = "boosting"
 PENALTIES = (1.0, 10, 100, 1000, 0.1)  # among which a linear model chooses
 TUNING_ROWS = 200  # with fewer the choice is luck
 BOOSTING_BUDGET = 2.5e6  # of trees a round × rows × columns: a few seconds a fold
 EARLY_STOPPING = 2500  # training rows from which it costs no accuracy, and halves the time
+MOST_TAUGHT = 1500  # texts with typos, which suffice to teach them
 
 
 class Method(NamedTuple):
+    name: str
     fit: Callable[[Array], Predictor]  # from a mask of the training rows
     trains: bool = True  # or else it came fitted, and every row can test it
     in_full: bool = True  # or else it was cut short, and no win over it is claimed
     is_ours: bool = False
 
 
-def choose(problem: Problem) -> dict[str, Method]:
+def choose(problem: Problem) -> list[Method]:
     """First the audited method, then its rivals."""
-    audited = {}
+    methods = []
     if isinstance(given := problem.given, Own):
-        audited[own_model.name_of(given)] = _own(problem, given)
+        methods.append(_own(problem, given))
     elif given:
-        audited["saved probabilities"] = Method(lambda train: given, trains=False)
-    if not problem.columns:
-        return audited
-    model: Any = None if given else problem.options.model
-    kind = rrl.ReliableRegressor if problem.task.is_number else rrl.ReliableClassifier
-    ours = model if isinstance(model, kind) else kind(random_state=problem.seed)
-    linear = "linear regression" if problem.task.is_number else "logistic regression"
-    built_in = {
-        kind.__name__: Method(partial(_fit_reliable, problem, ours), is_ours=True),
-        linear: _linear(problem),
-        BOOSTING: _boosting(problem, in_full=model == BOOSTING),
-    }
-    flags = {BOOSTING: BOOSTING, "logistic": linear, "linear": linear}
-    first: str = flags.get(model) or kind.__name__
-    return (audited or {first: built_in[first]}) | built_in
+        methods.append(Method("saved probabilities", lambda train: given, trains=False))
+    if problem.features.empty:
+        return methods
+    model = None if given else problem.options.model
+    ours = _reliable(problem, model)
+    linear = _linear(problem)
+    boosting = _boosting(problem, in_full=model == "boosting")
+    if model == "boosting":
+        return [boosting, ours, linear]
+    if model in ("logistic", "linear"):
+        return [linear, ours, boosting]
+    return [*methods, ours, linear, boosting]
 
 
-def losses(task: Task, answers: Array, y: Array) -> Array:
-    """Each row's absolute error, or its log loss."""
-    if task.is_number:
-        return np.abs(answers[:, 0] - y)
-    return -np.log(answers[np.arange(len(y)), y].clip(1e-3))
-
-
-def most_telling(problem: Problem, number: int) -> list[Column]:
-    """The categories, then the columns that say most by themselves."""
-    if len(problem.columns) <= number:
-        return problem.columns
-    chosen = _sample(problem)
-    numbers = problem.features(chosen).select_dtypes("number")
+def most_telling(problem: Problem) -> pd.Index:
+    """The features in order: the categories, then the numbers that say most by themselves."""
+    sample = _tuning_rows(problem)
+    features = problem.features.iloc[sample]
+    columns = Encoding.fit(features).columns
     test = f_regression if problem.task.is_number else f_classif
-    scores = pd.Series(dtype=float)
-    if not numbers.empty:
-        scores = pd.Series(test(numbers.fillna(0), problem.y[chosen])[0], numbers.columns).fillna(0)
-    totals = {c.name: scores.reindex(c.names, fill_value=np.inf).sum() for c in problem.columns}
-    return sorted(problem.columns, key=lambda column: -totals[column.name])[:number]
+    strength = test(np.nan_to_num(columns.read(features)), problem.y[sample])[0]
+    strength[columns.categorical] = np.inf
+    return features.columns[np.argsort(-strength)]
 
 
-def _sample(problem: Problem) -> Array:
+def _tuning_rows(problem: Problem) -> Array:
     """Some rows that never calibrate, on which choices may be made."""
     folds = problem.folds
-    rows = np.flatnonzero(folds.training(folds.final | folds.spare) & folds.once)
-    return np.random.default_rng(problem.seed).permutation(rows)[:SAMPLE]
+    return folds.sample(folds.training(folds.reserved) & folds.once)
 
 
 def _own(problem: Problem, own: Own) -> Method:
     task = problem.task
-    trial = np.random.default_rng(problem.seed).permutation(np.flatnonzero(problem.known))[:SAMPLE]
-    own = own_model.tried(own, problem.rows[trial], problem.y[trial], task, problem.reading)
-    if own_model.is_fitted(own.fitted):
-        return Method(lambda train: own, trains=False)
-    return Method(lambda train: own_model.fit(own, problem.rows[train], problem.y[train], task))
+    sample = problem.folds.sample(problem.folds.unrepeated)
+    own = own_model.tried(own, problem.rows[sample], problem.y[sample], task, problem.remarks)
+    model = own.fitted.estimator if isinstance(own.fitted, FrozenEstimator) else own.fitted
+    trains = not own_model.is_fitted(own.fitted)
+
+    def fit(train: Array) -> Own:
+        return own_model.fit(own, problem.rows[train], problem.y[train], task) if trains else own
+
+    return Method(f"your {type(model).__name__}", fit, trains)
 
 
-def _fit_reliable(problem: Problem, estimator: Any, train: Array) -> Reliable:
-    estimator = clone(estimator)
-    X = problem.features()
-    y = problem.y
+def _reliable(problem: Problem, model: Any) -> Method:
+    """Our estimator, with the settings of `model` if that is one."""
+    kind = rrl.ReliableRegressor if problem.task.is_number else rrl.ReliableClassifier
+    estimator = clone(model) if isinstance(model, kind) else kind(random_state=problem.folds.seed)
+    owners = problem.schema.owners
+    names = list(problem.features)
     if getattr(estimator, "causal_graph", None):  # whose nodes count in the file's order
-        X = X[[name for column in problem.schema.features.columns for name in column.names]]
+        names = [name for column in problem.schema.features.columns for name in column.names]
     if problem.feature_groups:
-        groups = X.columns.map(problem.schema.owners).map(problem.feature_groups)
-        estimator.set_params(feature_groups=groups.tolist())
+        estimator.feature_groups = [problem.feature_groups[owners[name]] for name in names]
     elif estimator.feature_groups is not None:
         raise ValueError("Give feature_groups to audit, which numbers the columns its own way.")
-    if problem.graph:
-        estimator.fit(X, y, graph=problem.graph, labeled=train)
-    else:
-        estimator.fit(X[train], y[train])
-    if problem.typos is not None:
-        taught = train & problem.has_typos
-        examples = problem.typos[taught].features
-        estimator.learn_shift(examples, y[taught], X[taught], "typos")
-    for name in sorted({problem.schema.owners[X.columns[j]] for _, j in estimator.wild_cells_}):
-        problem.reading.notes.append(f"{name!r}: training read extreme cells as missing.")
-    return Reliable(estimator)
+    X = problem.features[names]
+    y = problem.y
+
+    def fit(train: Array) -> Reliable:
+        fitted = clone(estimator)
+        if problem.graph:
+            labeled = problem.labeled.copy()
+            labeled[problem.labeled] = train
+            nodes = problem.all_rows.features[names]
+            fitted.fit(nodes, problem.frame["truth"], graph=problem.graph, labeled=labeled)
+        else:
+            fitted.fit(X[train], y[train])
+        if problem.typos:
+            taught = problem.folds.sample(train)[:MOST_TAUGHT]
+            fitted.learn_shift(problem.typos[taught].features, y[taught], X.iloc[taught], "typos")
+        for column in sorted({owners[names[j]] for _, j in fitted.wild_cells_}):
+            problem.remarks.add("wild_cells", column=column)
+        return Reliable(fitted)
+
+    return Method(kind.__name__, fit, is_ours=True)
 
 
 def _linear(problem: Problem) -> Method:
-    """A linear model, with the penalty that does best on a third of the training rows."""
+    """A linear model, with the penalty that does best on a third of the tuning rows."""
     task = problem.task
+    y = problem.y
 
     def fit(train: Array, penalty: float) -> Standard:
-        features = problem.features(train)
+        features = problem.features.iloc[train]
         encoding = Encoding.fit(features)
         classifier = LogisticRegression(C=1 / penalty, max_iter=300)
         model = Ridge(penalty) if task.is_number else classifier
-        model.fit(encoding.indicators(features), problem.y[train])
-        places = getattr(model, "classes_", np.empty(0))
-        return Standard(encoding, places, None, model.coef_.T, model.intercept_)
+        model.fit(encoding.indicators(features), y[train])
+        return Standard(encoding, _places(task, y[train]), None, model.coef_.T, model.intercept_)
 
-    @cache
-    def tuned() -> float:
-        rows = _sample(problem)
-        test, train = np.split(rows, [len(rows) // 3])
+    rows = _tuning_rows(problem)
+    test, train = np.split(rows, [len(rows) // 3])
 
-        def loss(penalty: float) -> float:
-            answers = fit(train, penalty).answers(problem.rows[test], task)
-            return losses(task, answers, problem.y[test]).mean()
+    def loss(penalty: float) -> float:
+        return losses(task, fit(train, penalty).answers(problem.rows[test], task), y[test]).mean()
 
-        enough = len(rows) >= TUNING_ROWS and len(set(problem.y[train])) > 1
-        return min(PENALTIES, key=loss) if enough else PENALTIES[0]
-
-    return Method(lambda train: fit(train, tuned()))
+    can_tune = len(rows) >= TUNING_ROWS and len(set(y[train])) > 1
+    penalty = min(PENALTIES, key=loss) if can_tune else PENALTIES[0]
+    name = "linear regression" if task.is_number else "logistic regression"
+    return Method(name, partial(fit, penalty=penalty))
 
 
 def _boosting(problem: Problem, in_full: bool) -> Method:
     """Boosting, which is cut short where it would take far longer than all the rest."""
     task = problem.task
-    names = problem.features([]).columns
-    trees = len(task.names) if len(task.names) > 2 else 1  # in each round
-    cost = trees * (problem.folds.unrepeated.sum() + 5000)  # a tree has costs beyond its rows'...
-    in_full = in_full or cost * (len(names) + 20) <= BOOSTING_BUDGET  # ...and its columns'
+    names = problem.features.columns
+    n_trees = len(task.names) if len(task.names) > 2 else 1  # in each round
+    # A tree has costs beyond those of its rows and its columns.
+    cost = n_trees * (int(problem.folds.unrepeated.sum()) + 5000)
+    in_full = in_full or cost * (len(names) + 20) <= BOOSTING_BUDGET
     # Without a penalty, the steps for one of many classes can run away.
-    settings: dict[str, Any] = {"l2_regularization": float(trees > 1 or not in_full)}
+    settings: dict[str, Any] = {"l2_regularization": float(n_trees > 1 or not in_full)}
     if not task.is_number:
         settings["kind"] = HistGradientBoostingClassifier
     if not in_full:
-        rounds = int(np.clip(400 // trees, 3, 30))
-        settings |= {"max_iter": rounds, "learning_rate": 0.3, "max_leaf_nodes": 15}
-        width = int(max(20, 8 * BOOSTING_BUDGET / cost))
-        names = [name for column in most_telling(problem, width) for name in column.names][:width]
-        problem.reading.notes.append(
-            f"To save time, boosting ran {rounds} rounds of small trees on {len(names):,} columns. "
-            "It may do better in full, with --model boosting."
-        )
+        rounds = min(max(400 // n_trees, 3), 30)
+        settings.update(max_iter=rounds, learning_rate=0.3, max_leaf_nodes=15)
+        names = most_telling(problem)[: max(20, int(8 * BOOSTING_BUDGET / cost))]
+        problem.remarks.add("cut_short", rounds=rounds, n_columns=len(names))
 
     def fit(train: Array) -> Standard:
-        features = problem.features(train)[names]
+        features = problem.features.loc[train, names]
         encoding = Encoding.fit(features)
         y = problem.y[train]
-        places, sizes = np.unique([0] if task.is_number else y, return_counts=True)
-        stops = in_full and len(y) > EARLY_STOPPING and (task.is_number or sizes.min() >= 20)
-        X = encoding.columns.read(features)
-        options: Any = settings | {"early_stopping": bool(stops), "random_state": problem.seed}
-        return Standard(encoding, places, fit_trees(X, y, encoding.columns.categorical, **options))
+        can_stop = in_full and len(y) > EARLY_STOPPING
+        can_stop &= task.is_number or min(np.unique_counts(y).counts.tolist()) >= 20
+        trees = fit_trees(
+            encoding.columns.read(features),
+            y,
+            encoding.columns.categorical,
+            early_stopping=can_stop,
+            random_state=problem.folds.seed,
+            **settings,
+        )
+        return Standard(encoding, _places(task, y), trees)
 
-    return Method(fit, in_full=bool(in_full))
+    return Method("boosting", fit, in_full=in_full)
+
+
+def _places(task: Task, y: Array) -> Array | None:
+    return None if task.is_number else np.unique(y)

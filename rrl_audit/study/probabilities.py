@@ -11,11 +11,12 @@ from rrl_audit.arrays import Array
 from rrl_audit.model.predictors import Saved
 from rrl_audit.model.task import Task
 from rrl_audit.reading import cells
-from rrl_audit.reading.table import Reading, Table, listed, several, unique_names
+from rrl_audit.reading.table import Table, listed, several, unique_names
 from rrl_audit.study.own_model import with_classes
+from rrl_audit.study.remarks import Remarks
 
 FAR_BETTER = 0.1  # the gain in accuracy at which another pairing is pointed out
-_POSITION = re.compile(r"^X\[\d+\]$|^column \d+$| \(column \d+\)$")  # in names that we gave
+_POSITION = r"^X\[\d+\]$|^column \d+$| \(column \d+\)$"  # in the names that we gave
 
 
 def find_columns(given: Any, table: Table) -> dict[str, str]:
@@ -23,104 +24,98 @@ def find_columns(given: Any, table: Table) -> dict[str, str]:
 
     An array's columns are added to the table.
     """
-    if np.ndim(given) == 0 or np.ndim(given) == 1 and len(given) != len(table.frame):
+    if np.ndim(given) < 2 and np.size(given) != len(table.frame):
         names = [table.find(column, "--proba") for column in several(given)]
         if len(set(names)) < len(names):
             raise ValueError("--proba names a column twice.")
-        return {name: _POSITION.sub("", name) for name in names}
-    if np.ndim(given) > 2 or len(given) != len(table.frame):
-        rows = f"{table.name} has {len(table.frame):,} rows"
-        raise ValueError(f"{rows}, but proba has shape {np.shape(given)}.")
+        return {name: re.sub(_POSITION, "", name) for name in names}
     frame = pd.DataFrame(given)
-    untitled = list(frame.columns) == list(range(frame.shape[1]))
-    found = {}
+    is_untitled = list(frame) == list(range(frame.shape[1]))
+    titles = {}
     for title, values in frame.items():
         added = table.find(values if hasattr(given, "iloc") else values.to_numpy(), "--proba")
-        table.extras.remove(added)
+        table.extras.remove(added)  # It is a feature, which later tables must have too.
         column = table.frame.pop(added).astype(float)
         name = unique_names([*table.frame, title if isinstance(title, str) else "proba"])[-1]
         table.frame[name] = column
-        found[name] = "" if untitled else cells.text(title)
-    return found
+        titles[name] = "" if is_untitled else cells.text(title)
+    return titles
 
 
-def saved(
-    titles: dict[str, str], features: pd.DataFrame, y: Array, task: Task, reading: Reading
+def as_model(
+    titles: dict[str, str], features: pd.DataFrame, y: Array, task: Task, remarks: Remarks
 ) -> tuple[Saved, Task]:
     """The columns `titles` as a model. The task gains any class that they know and no row has."""
     names = list(titles)
-    for name in (name for name in names if features[name].isna().all()):
-        raise ValueError(f"--proba: {name!r} does not hold numbers.")
-    places = _pair(titles, features[names].to_numpy(), y, task.names, reading)
-    spare = [titles[names[j]] or j for j, place in enumerate(places) if place >= len(task.names)]
-    task = with_classes(task, spare, reading)
-    pairs = [f"{name!r} for {task.names[k]!r}" for name, k in zip(names, places, strict=True)]
-    reading.notes.append(f"Probabilities were read from {', '.join(pairs)}.")
+    proba = features[names]
+    if wordy := [name for name in names if proba[name].isna().all()]:
+        raise ValueError(f"--proba: {listed(wordy)} does not hold numbers.")
+    named = [_class_in(title, task.names) for title in titles.values()]
+    if len(names) == 1 and len(task.names) == 2:
+        places = [1] if named == [None] else named
+        _check_single(proba[names[0]], y == places[0], remarks)
+    else:
+        columns = _columns_by_class(proba, y, named, task.names, remarks)
+        spare = [j for j in range(len(names)) if j not in columns]
+        task = with_classes(task, [titles[names[j]] or j for j in spare], remarks)
+        places = np.argsort(columns + spare).tolist()
+    remarks.add("pairing", columns=names, places=places, classes=task.names)
     return Saved(names, places), task
 
 
-def _pair(
-    titles: dict[str, str], proba: Array, y: Array, classes: list[str], reading: Reading
+def _columns_by_class(
+    proba: pd.DataFrame, y: Array, named: list[Any], classes: list[str], remarks: Remarks
 ) -> list[int]:
-    """Each column's class: by name, as ``p_yes`` is for ``yes``, or else by order.
+    """The position of each class's column: by the class that it is `named` for, or by order."""
+    if len(named) < len(classes):
+        raise ValueError(f"--proba needs a column for each of the classes {listed(classes)}.")
+    numbers = list(range(len(classes)))
+    hits = np.zeros((len(classes), len(named)))  # by class, and by the column that is highest
+    np.add.at(hits, (y, proba.to_numpy().argmax(axis=1)), 1 / len(y))
+    best = linear_sum_assignment(hits, maximize=True)[1].tolist()
 
-    A column that is left over is for a class with no rows, and gets a number past the others.
-    """
-    if len(titles) < len(classes) and (len(titles), len(classes)) != (1, 2):
-        need = f"a column for each of the {len(classes)} classes, {listed(classes)}"
-        raise ValueError(f"--proba needs {need}, but names {len(titles)}.")
-    named = [_class_in(title, classes) for title in titles.values()]
-    if len(titles) == 1:
-        places = [1] if named == [-1] else named
-        _check_single(proba[:, 0], y == places[0], reading)
-        return places
+    def accuracy(columns: list[int]) -> float:
+        return hits[numbers, columns].sum()
 
-    hits = np.zeros((len(classes), len(titles)))  # by class, and by the column that is highest
-    np.add.at(hits, (y, proba.argmax(axis=1)), 1 / len(y))
-    best = linear_sum_assignment(hits, maximize=True)[1]
-
-    def accuracy(columns: Any) -> float:
-        return hits[np.arange(len(classes)), columns].sum()
-
-    if all(named.count(k) == 1 for k in range(len(classes))):
-        columns = [named.index(k) for k in range(len(classes))]
-    elif len(titles) == len(classes):  # sorted as numbers or, as scikit-learn may, as text
-        as_text = np.argsort(np.argsort(classes)).tolist()
-        columns = max(list(range(len(classes))), as_text, key=accuracy)
-    elif set(classes) <= set(map(str, range(len(titles)))):
+    if all(named.count(k) == 1 for k in numbers):
+        columns = list(map(named.index, numbers))
+    elif len(named) == len(classes):  # sorted as numbers or, as scikit-learn may, as text
+        columns = max(numbers, np.argsort(classes).argsort().tolist(), key=accuracy)
+    elif set(classes) <= set(map(str, range(len(named)))):
         columns = list(map(int, classes))
     else:
-        columns = best.tolist()
-        reading.warn("--proba has more columns than classes, so their pairing is a guess.")
-    if accuracy(best) > accuracy(columns) + FAR_BETTER + 2 / np.sqrt(len(y)):
-        reading.warn(
-            f"The saved probabilities may be paired with the wrong classes: accuracy is "
-            f"{accuracy(columns):.0%}, and {accuracy(best):.0%} if {listed(classes)} take the "
-            f"columns {listed(np.array(list(titles), object)[best])}. Name each after its class."
+        columns = best
+        remarks.add("guessed_pairing")
+    if accuracy(best) > accuracy(columns) + FAR_BETTER + 2 / len(y) ** 0.5:
+        remarks.add(
+            "better_pairing",
+            accuracy=accuracy(columns),
+            best=accuracy(best),
+            classes=classes,
+            columns=list(proba.columns[best]),
         )
-    columns += [j for j in range(len(titles)) if j not in columns]
-    return np.argsort(columns).tolist()
+    return columns
 
 
-def _check_single(proba: Array, is_its_class: Array, reading: Reading) -> None:
-    if proba.min() >= 0.5 and not is_its_class.mean() > proba.mean() - FAR_BETTER:
-        reading.warn(
-            "The saved probability is never under 0.5, so it may be that of the predicted class. "
-            "Give the probability of one fixed class instead."
-        )
+def _check_single(proba: pd.Series, is_its_class: Array, remarks: Remarks) -> None:
+    if proba.min() >= 0.5 and is_its_class.mean() <= proba.mean() - FAR_BETTER:
+        remarks.add("never_under_half")
     elif proba[is_its_class].mean() < proba[~is_its_class].mean() - proba.std() / 5:
-        advice = "If they are for the other class, put that class in the column's name."
-        reading.warn(f"The saved probabilities do worse than chance. {advice}")
+        remarks.add("worse_than_chance")
 
 
-def _class_in(title: str, classes: list[str]) -> int:
-    """The class whose name makes up most of a column's, or -1 if no single one does."""
+def _class_in(title: str, classes: list[str]) -> Any:
+    """The class whose name makes up most of a column's, or None if no single one does."""
+    fits = {  # The exact spelling settles between such classes as 1 and -1.
+        k: (len(_words(name)), len(name) * (name in title))
+        for k, name in enumerate(classes)
+        if _words(name).strip() and _words(name) in _words(title)
+    }
+    best = [k for k in fits if fits[k] == max(fits.values())]
+    return best[0] if len(best) == 1 else None
 
-    def words(name: str) -> str:
-        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)  # as in pLow
-        return " " + " ".join(re.findall(r"[^\W\d_]+|\d+", spaced.casefold())) + " "
 
-    found = [name for name in classes if words(name) in words(title) and words(name).strip()]
-    fits = {name: (len(words(name)), len(name) * (name in title)) for name in found}  # 1 or -1?
-    best = [name for name in found if fits[name] == max(fits.values())]
-    return classes.index(best[0]) if len(best) == 1 else -1
+def _words(name: str) -> str:
+    """The words and numbers in a name, each between spaces: pLow becomes " p low "."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    return " ".join(["", *re.findall(r"[^\W\d_]+|\d+", spaced), ""])

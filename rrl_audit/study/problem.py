@@ -13,171 +13,169 @@ from rrl_audit.arrays import Array
 from rrl_audit.model.calibration import bands
 from rrl_audit.model.groups import Grouping, in_order
 from rrl_audit.model.predictors import Own, Saved
-from rrl_audit.model.repeats import Repeats, find_repeats, firsts
-from rrl_audit.model.schema import Rows, Schema
+from rrl_audit.model.repeats import find_repeats, firsts
+from rrl_audit.model.schema import Rows, Schema, stacked
 from rrl_audit.model.task import Task
 from rrl_audit.model.typos import with_typos
 from rrl_audit.options import Options
 from rrl_audit.reading import cells, files
-from rrl_audit.reading.columns import Column, merged
+from rrl_audit.reading.columns import merged
 from rrl_audit.reading.edges import read_graph
 from rrl_audit.reading.features import Features
 from rrl_audit.reading.labels import is_quantity, read_classes
 from rrl_audit.reading.table import MIN_ROWS, Reading, Table, listed, several
-from rrl_audit.study import own_model, probabilities
+from rrl_audit.study import own_model, probabilities, suspect_columns
 from rrl_audit.study.feature_groups import feature_groups
+from rrl_audit.study.remarks import Remarks
 from rrl_audit.study.split import Folds, make_folds
-from rrl_audit.study.suspect_columns import warn_of_leaks, warn_of_signal
-
-MOST_TAUGHT = 1500  # training texts that get typos, as embedding them takes longer than all else
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Problem:
-    """Arrays hold the file's rows, then the new ones."""
-
     options: Options
     reading: Reading
+    remarks: Remarks
     file: str
     schema: Schema
     task: Task
     given: Own | Saved | None  # the user's model or probabilities, if they are to be audited
-    columns: list[Column]  # that our estimator and its rivals get
     feature_groups: dict[str, str]
-    rows: Rows
-    frame: pd.DataFrame  # as `Schema.read_rows` gives it, with each row's `source` and `batch`
-    y: Array
-    known: Array  # a mask of the file's labelled rows; the others are only scored
     by: str  # the column of batches
-    folds: Folds
+
+    # The file's rows, then the new ones.
+    all_rows: Rows
+    frame: pd.DataFrame  # as `Schema.read_rows` gives it, with each row's `source` and `batch`
     graph: rrl.Graph | None
-    typos: Rows | None = None  # the rows again, with typos in those that `has_typos` marks
-    has_typos: Any = None
+    labeled: Array  # a mask of the file's labelled rows; the others are only scored
 
-    @property
-    def seed(self) -> int:
-        return self.options.random_state
-
-    def features(self, chosen: Any = slice(None)) -> pd.DataFrame:
-        """The chosen rows, as our estimator and its rivals get them."""
-        names = [name for column in self.columns for name in column.names]
-        return self.rows.features[names].iloc[chosen].reset_index(drop=True)
+    # The labelled rows alone.
+    rows: Rows
+    features: pd.DataFrame  # those that the built-in methods learn from
+    y: Array
+    folds: Folds
+    typos: Rows | None  # the rows again with typos, if our classifier is to be taught them
 
 
 def pose(options: Options) -> Problem:
     """Read and check all that an audit needs."""
-    groups = [options.group] if np.size(options.group) >= MIN_ROWS else several(options.group)
+    remarks = Remarks()
+    is_values = np.size(options.group) >= MIN_ROWS  # one for each row, and no list of columns
+    groups = [options.group] if is_values else several(options.group)
     as_typed = [options.label, options.id, options.split_by, *groups]
-    as_typed += [*several(options.text), *several(options.category)]
+    as_typed += several(options.text) + several(options.category)
     reading = Reading.from_options(options, [cells.text(c) for c in as_typed if np.isscalar(c)])
     own = own_model.load(options.model)
     table = files.read(options.data, "data", reading)
-    groups = list(dict.fromkeys(table.find(column, "--group") for column in groups))
-    titles = probabilities.find_columns(options.proba, table)
-    if titles and options.model is not None:
+
+    groups = [table.find(column, "--group") for column in groups]
+    saved = probabilities.find_columns(options.proba, table)
+    if saved and options.model is not None:
         raise ValueError("Give either --model or --proba.")
-    label, ident, by, roles = _roles(options, table, list(titles))
-    features = Features.of(table, roles, reading, _encoder(options))
-    if not features.used and not own:
+    if options.label is None and "y" not in table.extras:
+        raise ValueError(f"--label is needed: one of {listed(table.frame, 20)}.")
+    label = table.find("y" if options.label is None else options.label, "--label")
+    ident = "" if options.id is None else table.find(options.id, "--id")
+    by = "" if options.split_by is None else table.find(options.split_by, "--split-by")
+    roles = _column_types(options, table) | {ident: "id", by: "split-by"}
+    roles |= dict.fromkeys(saved, "probability")
+    if label in roles:
+        raise ValueError(f"{label!r} is the label, so no other option can name it.")
+    features = Features.of(table, roles | {label: "label"}, reading, _encoder(options))
+    if not (features.used or own):
         raise ValueError(features.why_unusable(table, reading))
     task = _task(options, own, table, label, reading)
     groupings = tuple(Grouping.fit(table, name, reading) for name in groups)
     schema = Schema(features, label, ident, groupings, {})
     given: Own | Saved | None = None
     if own:
-        given, schema, task = own_model.prepare(own, schema, task, table, reading)
+        given, schema, task = own_model.prepare(own, schema, task, table, reading, remarks)
 
-    tables = {"file": table}
+    batches = merged(table.words(by, reading.missing), by, reading)
+    frame = schema.read_rows(table, reading, task).assign(source="file", batch=batches)
+    all_rows = schema.rows(table, reading)
     if options.new is not None:
-        tables["new"] = features.read(options.new, "new", replace(reading, sheet=None))
-    rows = _joined([schema.rows(part, reading) for part in tables.values()])
-    frames = [schema.read_rows(t, reading, task).assign(source=s) for s, t in tables.items()]
-    frame = pd.concat(frames, ignore_index=True)
-    y = frame["truth"].to_numpy()
-    known = (frame["source"] == "file").to_numpy() & task.has_truth(y)
-    if titles:
-        given, task = probabilities.saved(titles, rows[known].features, y[known], task, reading)
-    if known.sum() < MIN_ROWS:
-        raise ValueError(f"Too few rows: {known.sum()} have a label, and {MIN_ROWS} are needed.")
-    strata = np.full(len(y), -1)
-    strata[known] = bands(y[known]) if task.is_number else y[known]
-    columns = [column for column in features.used if column.name not in titles]
-    frame["batch"] = np.resize(merged(table.words(by, reading.missing), by, reading), len(y))
-    batches = in_order(frame["batch"].to_numpy()) if by else None
-    repeats = _repeats(rows[known], y[known], list(titles), reading)
-    folds = make_folds(repeats, y, strata, batches, options.random_state)
-    warn_of_leaks(columns, rows.features, np.where(folds.once, strata, -1), reading)
+        new = features.read(options.new, "new", replace(reading, sheet=None))
+        new_frame = schema.read_rows(new, reading, task).assign(source="new")
+        frame = pd.concat([frame, new_frame], ignore_index=True)
+        all_rows = stacked([all_rows, schema.rows(new, reading)])
+    labeled = ((frame["source"] == "file") & task.has_truth(frame["truth"])).to_numpy()
+    rows = all_rows if labeled.all() else all_rows[labeled]
+    y = frame["truth"].to_numpy()[labeled]
+    if len(y) < MIN_ROWS:
+        raise ValueError(f"Too few rows: {len(y)} have a label, and {MIN_ROWS} are needed.")
+    if saved:
+        given, task = probabilities.as_model(saved, rows.features, y, task, remarks)
+
+    inputs = rows.features.drop(columns=list(saved))
+    repeats = find_repeats(rows.prints, y, inputs if features.used else rows.own)
+    if n_copies := np.sum(~firsts(rows.prints)):
+        remarks.add("copies", n_rows=n_copies, are_natural=repeats.separate.all())
+    strata = bands(y) if task.is_number else y
+    order = in_order(frame["batch"].to_numpy()[labeled]) if by else None
+    folds = make_folds(repeats, y, strata, order, options.random_state)
+    sample = folds.sample(folds.once)
+    suspect_columns.find_leaks(inputs.iloc[sample], features, strata[sample], remarks)
     if not own:
-        warn_of_signal(list(features.columns), table, strata, reading)
-    problem = Problem(
+        places = np.flatnonzero(labeled)[sample]
+        suspect_columns.find_unused_signal(table, places, features, strata[sample], remarks)
+    is_taught = schema.text_columns and not given and not task.is_number
+    return Problem(
         options=options,
         reading=reading,
+        remarks=remarks,
         file=table.name,
         schema=schema,
         task=task,
         given=given,
-        columns=columns,
         feature_groups=feature_groups(options.feature_groups, table, features),
-        rows=rows,
-        frame=frame,
-        y=y,
-        known=known,
         by=by,
-        folds=folds,
+        all_rows=all_rows,
+        frame=frame,
         graph=_graph(options, table, frame, reading),
+        labeled=labeled,
+        rows=rows,
+        features=inputs,
+        y=y,
+        folds=folds,
+        typos=with_typos(schema, rows, frame[labeled], folds.seed) if is_taught else None,
     )
-    is_taught = schema.text_columns and not given and not task.is_number
-    return _with_typos(problem) if is_taught else problem
 
 
-def _roles(
-    options: Options, table: Table, saved: list[str]
-) -> tuple[str, str, str, dict[str, str]]:
-    """The columns of the label, the id and the batch, and the role of each that has one."""
-    if options.label is None and "y" not in table.extras:
-        raise ValueError(f"--label is needed: one of {listed(table.frame.columns, 20)}.")
-    label = table.find("y" if options.label is None else options.label, "--label")
-    ident = "" if options.id is None else table.find(options.id, "--id")
-    by = "" if options.split_by is None else table.find(options.split_by, "--split-by")
-
-    def named(flag: str, role: str) -> dict[str, str]:
-        return {table.find(column, f"--{flag}"): role for column in several(vars(options)[flag])}
-
-    roles = named("category", "category") | named("number", "number") | named("ignore", "ignored")
-    roles |= {ident: "id", by: "split-by"} | dict.fromkeys(saved, "probability")
-    roles |= named("text", "text")
-    if label in roles:
-        raise ValueError(f"{label!r} is the label, so no other option can name it.")
-    return label, ident, by, roles | {label: "label"}
+def _column_types(options: Options, table: Table) -> dict[str, str]:
+    """The role of each column that an option types or leaves out."""
+    roles = {"category": "category", "number": "number", "ignore": "ignored", "text": "text"}
+    return {
+        table.find(column, f"--{option}"): role
+        for option, role in roles.items()
+        for column in several(getattr(options, option))
+    }
 
 
 def _task(options: Options, own: Own | None, table: Table, label: str, reading: Reading) -> Task:
     """The task that the options imply, or else the one that the label suggests."""
-    estimator = own.fitted if own else options.model
-    is_estimator = hasattr(estimator, "predict")
+    model = own.fitted if own else options.model
+    is_estimator = hasattr(model, "predict")
+    is_number = options.task == "regression" or is_estimator and is_regressor(model)
     needs_classes = {
         "--task classification": options.task == "classification",
         "--catch": options.catch is not None,
         "--proba": np.size(options.proba),
         "--per-class": options.per_class,
         "--edges": options.edges is not None or table.edges is not None,
-        "A classifier": not is_regressor(estimator) if is_estimator else estimator == "logistic",
+        "A classifier": not is_regressor(model) if is_estimator else model == "logistic",
     }
-    reasons = [reason for reason, applies in needs_classes.items() if applies]
-    is_number = options.task == "regression" or is_estimator and is_regressor(estimator)
-    if is_number and reasons:
-        other = "this is a regression" if options.task == "regression" else "yours is a regressor"
-        raise ValueError(f"{reasons[0]} is for classes, but {other}.")
-    if is_number or not reasons and is_quantity(table, label, reading):
+    reason = next(filter(needs_classes.get, needs_classes), None)
+    if is_number and reason:
+        raise ValueError(f"{reason} is for classes, but --task or --model asks for a regression.")
+    if is_number or not reason and is_quantity(table, label, reading):
         return Task("number", options.risk, [], np.empty(0))
     names, classes = read_classes(table, label, reading)
     if options.catch is None:
-        return Task("classes", options.risk, names, classes, None, bool(options.per_class))
-    word = np.array([cells.text(options.catch)], object)
-    [caught] = reading.places(word, list(map(reading.fold, names)), "--catch")
+        return Task("classes", options.risk, names, classes, per_class=bool(options.per_class))
+    [caught] = own_model.places_among(names, [options.catch], "--catch", reading).tolist()
     if caught < 0:
-        raise ValueError(f"--catch: {label!r} has no class {word[0]!r}, only {listed(names, 20)}.")
-    return Task("catch", options.risk, names, classes, int(caught))
+        raise ValueError(f"{label!r} has no class {options.catch!r} to catch: {listed(names, 20)}.")
+    return Task("catch", options.risk, names, classes, caught)
 
 
 def _encoder(options: Options) -> Any:
@@ -188,34 +186,10 @@ def _encoder(options: Options) -> Any:
         return None
     if isinstance(name, rrl.TextEncoder):
         return name
-    if name is None:
-        return rrl.TextEncoder(progress=options.progress)
-    name = os.path.abspath(name) if os.path.isdir(name) else name  # for a later run elsewhere
-    return rrl.TextEncoder(name, progress=options.progress)
-
-
-def _joined(parts: list[Rows]) -> Rows:
-    """The rows of several tables. A category stays one, though their levels differ."""
-
-    def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
-        categories = dict.fromkeys(frames[0].select_dtypes("category"), "category")
-        return pd.concat(frames, ignore_index=True).astype(categories)
-
-    features = stacked([part.features for part in parts])
-    own = stacked([part.own for part in parts])
-    return Rows(features, np.hstack([part.prints for part in parts]), own)
-
-
-def _repeats(rows: Rows, y: Array, saved: list[str], reading: Reading) -> Repeats:
-    """Saved probabilities may well agree, so they are no sign of copying."""
-    cells = rows.own if rows.features.empty else rows.features.drop(columns=saved)
-    repeats = find_repeats(rows.prints, y, cells)
-    if n_repeated := np.sum(~firsts(rows.prints)):
-        how = "A row's copies are held out together and tested once, unless it is a common case."
-        why = "That is natural with so few values."
-        note = why if repeats.separate.all() else how
-        reading.notes.append(f"Duplicate rows: {n_repeated:,}. {note}")
-    return repeats
+    encoder = rrl.TextEncoder(progress=options.progress)
+    if name is not None:  # A folder gets its full path, for a later run elsewhere.
+        encoder.model = os.path.abspath(name) if os.path.isdir(name) else name
+    return encoder
 
 
 def _graph(
@@ -229,15 +203,3 @@ def _graph(
         return rrl.Graph(edges.edges, n, edges.weights)
     ids = None if options.edges is None or options.id is None else frame["id"]
     return None if edges is None else read_graph(edges, ids, n, reading)
-
-
-def _with_typos(problem: Problem) -> Problem:
-    """Copy the rows that may calibrate, and some training rows, with typos in their texts."""
-    folds = problem.folds
-    chosen = folds.final | folds.spare
-    train = np.flatnonzero(folds.training(chosen))
-    chosen[np.random.default_rng(problem.seed).permutation(train)[:MOST_TAUGHT]] = True
-    chosen |= folds.calibration(folds.final | folds.spare)
-    copies = with_typos(problem.schema, problem.rows[chosen], problem.frame[chosen], problem.seed)
-    positions = np.where(chosen, len(chosen) + chosen.cumsum() - 1, np.arange(len(chosen)))
-    return replace(problem, typos=_joined([problem.rows, copies])[positions], has_typos=chosen)

@@ -2,7 +2,6 @@
 
 import warnings
 from functools import cache
-from inspect import signature
 
 import numpy as np
 import pandas as pd
@@ -26,11 +25,9 @@ def audit(*args, **options):
 
 def final_model(*args, **options):
     """The model that an audit would deliver, without the cross-validation."""
-    bound = signature(rrl.audit).bind(*args, **options)
-    bound.apply_defaults()
     with warnings.catch_warnings(action="ignore"):
-        problem = pose(Options(**bound.arguments))
-        return delivery.deliver(problem, next(iter(methods.choose(problem).values())))[0]
+        problem = pose(Options(*args, **options))
+        return delivery.deliver(problem, methods.choose(problem)[0])[0]
 
 
 @cache

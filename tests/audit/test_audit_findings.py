@@ -26,8 +26,8 @@ from rrl_audit.model.groups import Grouping
 from rrl_audit.reading.features import Features
 from rrl_audit.reading.memory import from_memory
 from rrl_audit.reading.table import Reading
-from rrl_audit.study.assessment import suspects
 from rrl_audit.study.feature_groups import feature_groups
+from rrl_audit.study.labeled_rows import suspects
 
 pytestmark = pytest.mark.usefixtures("few_trees")
 

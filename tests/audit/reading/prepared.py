@@ -1,21 +1,20 @@
 """What the tests of reading share."""
 
-from inspect import signature
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.testing import assert_allclose, assert_array_equal
 
-import rrl
 from rrl_audit.options import Options
 from rrl_audit.study.problem import pose
 
 
 def prepare(data, label="kind", **options):
-    """All that the audit does before it fits anything."""
-    bound = signature(rrl.audit).bind(data, label, **options)
-    bound.apply_defaults()
-    return pose(Options(**bound.arguments))
+    """All that the audit does before it fits anything, with every row in `rows` and `y`."""
+    problem = pose(Options(data, label, **options))
+    problem.remarks.report_in(problem.reading)
+    return replace(problem, rows=problem.all_rows, y=problem.frame["truth"].to_numpy())
 
 
 def matrix(frame):
