@@ -1,4 +1,4 @@
-"""Read `y`, `sample_weight` and the `labeled=` mask."""
+"""Read the columns that come beside `X`: labels, weights, groups and the `labeled=` mask."""
 
 from typing import Any
 
@@ -25,8 +25,21 @@ def check_index(X: Any, **columns: Any) -> None:
         if same_rows and not X.index.equals(values.index):
             raise ValueError(
                 f"{name} has the index of X in another order. To pair them by the index, pass "
-                f"{name}.loc[X.index]; to pair them by position, pass {name}.to_numpy()."
+                f"{name}.loc[X.index]; to pair them by position, pass its .to_numpy()."
             )
+
+
+def as_values(values: Any, name: str, n_rows: int) -> Array:
+    """One value for each row, from a list or from any library's column."""
+    # A list goes through objects, or a placeholder such as "?" would turn every value into text.
+    dtype = object if isinstance(values, list | tuple) else None
+    column = np.asarray(as_column(values), dtype)
+    if column.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"Mismatched shapes: X has {n_rows} rows, but {name} has shape {column.shape}. "
+            "It must be one column, with a value for each row."
+        )
+    return column.ravel()
 
 
 def as_mask(labeled: ArrayLike | None, n_rows: int) -> Array:
@@ -40,7 +53,7 @@ def as_mask(labeled: ArrayLike | None, n_rows: int) -> Array:
             f"but has shape {mask.shape} and dtype {mask.dtype}."
         )
     if not mask.any():
-        raise ValueError("labeled marks no row as labelled.")
+        raise ValueError("labeled marks no row as labelled, or only rows of weight zero.")
     return mask
 
 
@@ -51,24 +64,28 @@ def as_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array:
     weights = as_floats(sample_weight, "sample_weight")
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}.")
-    if (weights < 0).any():
-        raise ValueError(f"sample_weight must not be negative, but one is {weights.min():g}.")
-    if not weights.any():
-        raise ValueError("sample_weight is zero for every row.")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must not be negative, nor be zero for every row.")
     return weights
+
+
+def as_groups(groups: ArrayLike | None, n_rows: int) -> Array | None:
+    """The number of each row's group, counted in the order of their names."""
+    if groups is None:
+        return None
+    numbers = pd.factorize(as_values(groups, "groups", n_rows), sort=True)[0]
+    if numbers.min() < 0:
+        raise ValueError(f"groups has a gap in row {numbers.argmin()}. Give every row a group.")
+    if not numbers.any():
+        raise ValueError("groups names one group, but a whole group must be held out.")
+    return numbers
 
 
 def select_labels(y: ArrayLike, labeled: ArrayLike | None, n_rows: int) -> tuple[Array, Array]:
     """The mask of labelled rows, and their labels. Whatever `y` holds elsewhere is ignored."""
-    # A list goes through objects, or a placeholder such as "?" would turn every label into text.
-    labels = np.asarray(as_column(y), dtype=object if isinstance(y, list | tuple) else None)
-    if labels.ndim == 2 and labels.shape[1] > 1:
-        raise ValueError(f"y has {labels.shape[1]} columns, but a row can have only one label.")
-    if labels.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"Mismatched shapes: X has {n_rows} rows, but y has shape {labels.shape}.")
     mask = as_mask(labeled, n_rows)
-    labels = labels.ravel()[mask]
-    if labels.dtype.kind in "fO" and any(is_missing(label) for label in labels.tolist()):
+    labels = as_values(y, "y", n_rows)[mask]
+    if pd.isna(labels).any():
         raise ValueError(
             "y contains NaN or None. Leave out the rows that have no label, or mark the others "
             "with labeled= where the method takes it."
@@ -82,12 +99,17 @@ def encode_labels(
     """For training: the mask of labelled rows, the classes, and each label's position in them."""
     mask, labels = select_labels(y, labeled, n_rows)
     check_classification_targets(labels)
-    if np.asarray(y, dtype=object).ndim == 2:
-        column_or_1d(labels[:, None], warn=True)
+    column_or_1d(np.asarray(y, dtype=object), warn=True)  # as scikit-learn does of shape (n, 1)
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise ValueError(f"The labelled rows hold one class, {classes.tolist()}; two are needed.")
     return mask, classes, codes
+
+
+def class_numbers(labels: Array, classes: Array) -> Array:
+    """Each label's position among the `classes`, or -1."""
+    position = {label: k for k, label in enumerate(classes.tolist())}
+    return np.array([position.get(label, -1) for label in labels.tolist()])
 
 
 def weighted_accuracy(
@@ -96,9 +118,7 @@ def weighted_accuracy(
     """The accuracy on the labelled rows."""
     mask, labels = select_labels(y, labeled, len(predicted))
     weights = as_weights(sample_weight, len(predicted))[mask]
-    return float(accuracy_score(labels, predicted[mask], sample_weight=weights))
+    return accuracy_score(labels, predicted[mask], sample_weight=weights)
 
 
-def is_missing(label: Any) -> bool:
-    same = label == label  # False for NaN, and no boolean at all for pandas' NA
-    return label is None or not isinstance(same, bool | np.bool_) or not same
+is_missing = pd.isna

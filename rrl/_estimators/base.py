@@ -1,7 +1,7 @@
 """What the classifier and the regressor share: reading rows, and all that the encoder answers."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import validate_data
 
 from rrl import _frames
@@ -17,19 +17,16 @@ from rrl._batch import BatchCheck, Profile, check_batch
 from rrl._checks import Array
 from rrl._columns import Columns, checked
 from rrl._estimators import foreign, inputs
-from rrl._estimators.draws import Draws, Imputer, fit_imputer
+from rrl._estimators.draws import Imputer
 from rrl._estimators.training import Trained, train
+from rrl._estimators.trials import Examples
 from rrl._gaussians import Gaussians
+from rrl._labels import check_index
 from rrl._signal import encoding
-from rrl._signal.blame import Blame, blame
-from rrl._signal.diagnosis import Diagnosis, blamed_cells, diagnose
+from rrl._signal.diagnosis import Diagnosis, diagnose
 from rrl._signal.encoder import Encoder
-from rrl._signal.posterior import Posterior
-from rrl._signal.spectrum import FEW_ROWS
 from rrl._signal.units import wild_in_training
 from rrl._store.state import Stored
-
-N_BINS = 6  # of a number to predict, as the mixture's classes
 
 
 class SignalEstimator(Stored, BaseEstimator):
@@ -43,7 +40,6 @@ class SignalEstimator(Stored, BaseEstimator):
 
     _columns: Columns
     _encoder: Encoder
-    _imputer: Imputer
     _profile: Profile
     _groups: Array | None  # each column's position in `group_names_`
     _gap_shares: Array  # of each column's cells, among those that the estimator was trained with
@@ -89,9 +85,9 @@ class SignalEstimator(Stored, BaseEstimator):
 
         These are the cells that :meth:`diagnose` blames with a probability above a half. A category
         gets its likeliest level. A number gets its posterior median, within its column's training
-        range and among its values if it has few. Other cells are untouched, even in a noisy row.
+        range, and a value that the column can hold. Other cells are untouched, even in a noisy row.
         """
-        return self._columns.write(X, self._filled(self._validate(X), broken=True))
+        return self._imputer(X, self._validate(X)).filled(broken=True)
 
     def check_batch(self, X: ArrayLike, *, reference: ArrayLike | None = None) -> BatchCheck:
         """Name the columns that are at fault in a batch, and repair them.
@@ -124,12 +120,14 @@ class SignalEstimator(Stored, BaseEstimator):
         return tags
 
     @contextmanager
-    def _fitting(self, X: ArrayLike) -> Iterator[Array]:
+    def _fitting(self, X: ArrayLike, y: Any, **columns: Any) -> Iterator[Array]:
         """The rows of `fit` as floats, with NaN in each gap. A fit that fails changes nothing."""
+        check_index(X, y=y, **columns)
+        foreign.check_estimator(self.estimator, get_tags(self).estimator_type)
         before = dict(vars(self))
         try:
             table = checked(X)
-            validate_data(self, table, skip_check_array=True)
+            validate_data(self, table, y, skip_check_array=True)
             self._columns = Columns.of(table, checksums=self.estimator is not None)
             yield self._columns.read(table).astype(float, copy=False)
         except BaseException:
@@ -176,73 +174,35 @@ class SignalEstimator(Stored, BaseEstimator):
         groups = None if groups is None else groups[known]
         trained = train(rows, y, weights, groups, structure, rng, **options)
         self._encoder = trained.encoder
-        self._imputer = fit_imputer(structure.layout.numbers_of(rows))
         self._profile = Profile.of_rows(rows, self._columns, y, self._groups)
         self._gap_shares = np.zeros(rows.shape[1])
         return trained
 
-    def _fit_signal(
-        self, rows: Array, y: Array, weights: Array, rng: np.random.Generator, groups: Array | None
-    ) -> None:
-        """Fit the model of a row, for a `y` of numbers."""
-        known = np.flatnonzero(weights)
-        data = (rows, known, _quantile_bins(y[known]), weights[known], groups)
-        self._fit_rows(*data, rng, scale="columns", table=True, task="regression")
-
     def _fit_estimator(
-        self, estimator: Any, X: Any, y: Array, weights: Array | None, *, as_matrix: bool = False
-    ) -> tuple[Any, Any]:
-        """A fitted clone, and the table that it read: `X`, with gaps filled if it refuses them.
+        self, estimator: Any, X: Any, known: Array, y: Array, weights: Array, ask: Callable
+    ) -> tuple[Any, Examples]:
+        """A clone that is fitted on the `known` rows, whose gaps are filled if it refuses them.
 
         A Pipeline's tags do not say whether it takes gaps, so it is tried.
         """
-        rows = X if as_matrix else self._columns.read(X)
-        table = X if as_matrix else self._columns.as_fitted(X)
+        table = _frames.take(self._columns.as_fitted(X), known)
+        rows = self._columns.read(table)
         gaps = np.isnan(rows)
-        if gaps.any():
-            try:
-                fitted = foreign.fit(estimator, table, y, weights)
-                fitted.predict(foreign.in_order(_frames.take(table, gaps.argmax(axis=0)), fitted))
-            except (ValueError, TypeError):
-                table = self._filled(rows, broken=False)
-                if not as_matrix:
-                    table = self._columns.as_fitted(self._columns.write(X, table))
-            else:
-                self._gap_shares = gaps.mean(axis=0)
-                return fitted, table
-        return foreign.fit(estimator, table, y, weights), table
+        try:
+            fitted = foreign.fit(estimator, table, y, weights)
+            ask(fitted, _frames.take(table, gaps.argmax(axis=0)))
+            self._gap_shares = gaps.mean(axis=0)
+        except (ValueError, TypeError):
+            if not gaps.any():
+                raise
+            table = self._columns.as_fitted(self._imputer(table, rows).filled(broken=False))
+            fitted = foreign.fit(estimator, table, y, weights)
+        return fitted, Examples(table, rows, y, weights, ask)
 
-    def _filled(self, rows: Array, *, broken: bool) -> Array:
-        """The matrix with its gaps filled, and its `broken` cells too."""
-        parts = []
-        for chunk, posterior in self._encoder.posteriors(rows):
-            weights = blame(self._encoder.model, posterior).weights
-            cells = np.isnan(rows[chunk])
-            if broken:
-                cells = blamed_cells(self._encoder, posterior, weights, rows[chunk]) > 0.5
-            parts.append(self._imputer.fill(self._encoder, rows[chunk], posterior, weights, cells))
-        return np.vstack(parts)
-
-    def _draws(self, X: Any, *, as_matrix: bool = False, doubts: bool = True) -> Iterator[Draws]:
-        """What an estimator reads for each chunk of `X`. With `as_matrix`, it reads the matrix."""
-        plain = as_matrix and isinstance(X, np.ndarray) and X.dtype.kind == "f"
-        rows = X if plain and self._columns.levels else self._validate(X)
-        for chunk, posterior in self._encoder.posteriors(rows):
-            blamed = blame(self._encoder.model, posterior, doubts)
-            yield self._draw(None if as_matrix else X, rows, rows, chunk, posterior, blamed)
-
-    def _draw(
-        self, X: Any, given: Array, rows: Array, chunk: slice, posterior: Posterior, blamed: Blame
-    ) -> Draws:
-        """The draws of a `chunk` of the `rows`, in the form of `X`, whose own matrix is `given`."""
-        draws = self._imputer.draw(self._encoder, rows[chunk], posterior, blamed, self._gap_shares)
-        if X is None:
-            return draws._replace(table=draws.rows)
-        at = np.arange(chunk.start, chunk.stop).repeat(draws.counts)
-        # A gap that is kept is written too, as it may have been an unseen level.
-        cells = (draws.rows != given[at]) & (self._columns.categorical | ~np.isnan(draws.rows))
-        table = self._columns.write(_frames.take(checked(X), at), draws.rows, cells)
-        return draws._replace(table=self._columns.as_fitted(table))
+    def _imputer(self, X: Any, rows: Array) -> Imputer:
+        """For the table `X`, whose matrix is `rows`."""
+        quantiles = self._profile.quantiles
+        return Imputer(self._encoder, self._columns, quantiles, self._gap_shares, checked(X), rows)
 
     def _without_wild_cells(self, X: Array, known: Array, y: Array, numbers: Array) -> Array:
         """The `known` rows `X` of classes `y`, with NaN in the wild cells of their `numbers`."""
@@ -259,10 +219,3 @@ class SignalEstimator(Stored, BaseEstimator):
             X = X.copy()
             X[i, j] = np.nan
         return X
-
-
-def _quantile_bins(y: Array) -> Array:
-    """Each row's bin, numbered from 0. Bins that coincide, as at a common value, are merged."""
-    n_bins = int(np.clip(len(y) // FEW_ROWS, 1, N_BINS))
-    edges = np.quantile(y, np.arange(1, n_bins) / n_bins)
-    return np.unique(np.searchsorted(edges, y), return_inverse=True)[1]

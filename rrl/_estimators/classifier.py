@@ -1,27 +1,34 @@
 """The classifier that knows when not to trust itself."""
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
-from rrl import _frames
 from rrl._checks import Array, Seed, as_rng, check_choice
 from rrl._estimators import expert, foreign, inputs
 from rrl._estimators.accuracy import AccuracyEstimate, estimate
 from rrl._estimators.base import SignalEstimator
 from rrl._estimators.calibration import fit_experts
 from rrl._estimators.expert import EstimatorExpert, RowClassifier
-from rrl._estimators.folds import as_groups
+from rrl._estimators.folds import observations
 from rrl._estimators.graph.model import GraphModel, Labels
 from rrl._estimators.pool import Experts
 from rrl._estimators.teaching import teach
 from rrl._estimators.training import Covariance, pooled_covariance
+from rrl._estimators.trials import joined
 from rrl._gaussians import Gaussians
-from rrl._labels import check_index, weighted_accuracy
+from rrl._labels import (
+    as_groups,
+    as_mask,
+    as_weights,
+    check_index,
+    encode_labels,
+    weighted_accuracy,
+)
 from rrl._signal.encoding import restore
 from rrl._structure.causal import CausalGraph
 from rrl._structure.graph import Graph, check_graph
@@ -157,28 +164,31 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
         that probabilities and limits are set for subjects that the model has not seen.
         """
         check_choice(self.scale, "scale", ("auto", "none", "columns"))
-        if y is None:
-            raise ValueError(
-                "ReliableClassifier requires y to be passed, but the target y is None."
-            )
-        foreign.check_estimator(self.estimator, "classifier")
-        check_index(X, y=y, sample_weight=sample_weight, labeled=labeled, groups=groups)
-        with self._fitting(X) as rows:
+        with self._fitting(
+            X, y, sample_weight=sample_weight, labeled=labeled, groups=groups
+        ) as rows:
             n = len(rows)
-            known, classes, codes, weights = inputs.training_labels(y, labeled, sample_weight, n)
+            weights = as_weights(sample_weight, n) * as_mask(labeled, n)
+            _, self.classes_, codes = encode_labels(y, weights > 0, n)
+            known = np.flatnonzero(weights)
+            weights = weights[known]
             if graph is not None:
                 check_graph(graph, n)
             seed = int(as_rng(self.random_state).integers(2**63))
             rng = np.random.default_rng(seed)
             trained = self._fit_rows(
-                *(rows, known, codes, weights, as_groups(_frames.as_column(groups), n), rng),
+                rows,
+                known,
+                codes,
+                weights,
+                as_groups(groups, n),
+                rng,
                 graphs=(self.group_graph, self.causal_graph),
                 scale=self.scale,
                 table=self.estimator is not None and not self.blend,
                 task="classification",
             )
             self._experts, held_out = fit_experts(trained, rng)
-            self.classes_ = classes
             self._estimator = None
             labels = Labels(known, codes, trained.folds, held_out, weights)
             if self.estimator is not None:
@@ -226,7 +236,7 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
         X = self._validate(X)
         clean = None if clean is None else self._validate(clean)
         inputs.check_examples(X, clean, name)
-        codes = inputs.class_numbers(y, "y", self.classes_, len(X))
+        codes = inputs.known_classes(y, "y", self.classes_, len(X))
         model = self._encoder.model
         pairs = zip(model.taught, self._experts.taught_pools, strict=True)
         by_name = dict(zip(self.shifts_, pairs, strict=True))
@@ -250,9 +260,7 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
     def predict(self, X: ArrayLike, *, graph: Graph | None = None) -> Array:
         """The most probable class of each row, or what the `estimator`'s own rule says of it."""
         rows = self._validate(X)
-        model = self._classifier(X, rows)
-        if model.user and model.user.votes and (graph is None or not self.graph_trust_):
-            return self.classes_[model.predict_proba(rows, vote=True).argmax(axis=1)]
+        model = self._classifier(X, rows)._replace(vote=True)
         return self.classes_[self._graph.predict_proba(model, rows, graph).argmax(axis=1)]
 
     def score(
@@ -294,7 +302,7 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
         rows = self._validate(X)
         answers = None
         if predicted is not None:
-            answers = inputs.class_numbers(predicted, "predicted", self.classes_, len(rows))
+            answers = inputs.known_classes(predicted, "predicted", self.classes_, len(rows))
         model = self._classifier(X, rows)
         return estimate(model, X, answers, self._profile, self._reference(reference))
 
@@ -323,31 +331,35 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
 
     def _classifier(self, X: Any, rows: Array) -> RowClassifier:
         """The classifier of single rows, for the table `X` whose matrix is `rows`."""
-        draw = partial(self._draw, X, rows)
-        return RowClassifier(self._encoder, self._experts, self._estimator, draw)
+        return RowClassifier(self._encoder, self._experts, self._estimator, self._imputer(X, rows))
 
     def _fit_expert(self, X: Any, labels: Labels, *, with_graph: bool) -> Labels:
         """Fit the estimator. The `labels` get the held-out answers that a graph must beat."""
         known, codes, folds, ours, weights = labels
-        X = _frames.take(self._columns.as_fitted(X), known)
-        y = self.classes_[codes]
-        fitted, table = self._fit_estimator(self.estimator, X, y, weights)
-        expert.check_classes(fitted, self.classes_)
-        own_rule = not self.blend and expert.has_own_rule(fitted, table)
-        self._estimator = EstimatorExpert(fitted, None, own_rule)
-        if not (self.blend or with_graph):
-            return labels
-
-        frozen = foreign.is_frozen(self.estimator)
-        if not (with_graph or frozen):
-            folds = folds[
-                : 1 + np.searchsorted(np.cumsum(list(map(len, folds))), expert.ENOUGH_ROWS)
+        fitted, examples = self._fit_estimator(
+            self.estimator, X, known, self.classes_[codes], weights, foreign.probabilities
+        )
+        if set(fitted.classes_) != set(self.classes_):
+            raise ValueError(
+                f"The frozen estimator knows the classes {np.asarray(fitted.classes_).tolist()}, "
+                f"but y holds {self.classes_.tolist()}."
+            )
+        pool_weights = np.full(2, 0.5) if self.blend else None
+        theirs = ours.copy()  # ours stand in where a row could not be held out
+        if folds and (self.blend or with_graph):
+            copy = observations(examples.rows, codes)
+            trials = [
+                examples.trial(self.estimator, np.flatnonzero(~np.isin(copy, copy[fold])), fold)
+                for fold in folds
             ]
-        splits = expert.splits(self._columns, self._columns.read(X), codes, folds)
-        theirs = expert.held_out_answers(self.estimator, table, y, weights, splits)
-        if self.blend:
-            held = np.concatenate([np.arange(0), *folds])
-            data = (ours[: len(held)], theirs, codes[held], weights[held] / weights.mean())
-            pool_weights, theirs = expert.blend(*data, frozen=frozen)
-            self._estimator = self._estimator._replace(weights=pool_weights)
+            held = np.concatenate(folds)
+            answered, answers = joined(trials)
+            theirs[np.isin(held, answered)] = answers
+            if self.blend:
+                frozen = foreign.is_frozen(self.estimator)
+                relative = weights[held] / weights.mean()
+                pool_weights = expert.blend(ours, theirs, codes[held], relative, frozen=frozen)
+                theirs = expert.pooled(pool_weights, ours, theirs)
+        own_rule = not self.blend and expert.has_own_rule(fitted, examples.table)
+        self._estimator = EstimatorExpert(fitted, pool_weights, own_rule)
         return labels._replace(held_out=theirs)

@@ -1,20 +1,26 @@
-"""Replace the cells that cannot be trusted by draws from their posterior."""
+"""Replace the cells that cannot be trusted by draws from their posterior.
 
+All rows share the same random numbers, so that no answer depends on the rest of its batch.
+"""
+
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special, stats
 
+from rrl import _frames
 from rrl._checks import Array
-from rrl._columns import MIN_ROWS
-from rrl._signal.blame import Blame
-from rrl._signal.conditional import conditionals, quantiles_of
+from rrl._columns import Columns
+from rrl._signal.blame import blame
+from rrl._signal.conditional import Conditional, conditionals, quantiles_of
+from rrl._signal.diagnosis import blamed_cells
 from rrl._signal.encoder import Encoder
 from rrl._signal.posterior import Posterior
 
 N_DRAWS = 16  # in mirrored pairs. Each costs a pass of the estimator.
-MAX_LEVELS = 256  # a column of more distinct values counts as continuous
-# The factors by which a decimal point slips, most often that of cents or percent. Each has odds
-# against any other fault's putting the cell in a given unit of log |x|.
+# The factors that undo a slip of the decimal point, most often that of cents or percent. Each has
+# odds against any other fault's putting the cell in a given unit of log |x|.
 SLIPS = {1e-3: 0.5, 1e-2: 3, 1e-1: 0.5, 1e1: 0.5, 1e2: 3, 1e3: 0.5}
 
 
@@ -22,241 +28,162 @@ class Draws(NamedTuple):
     """What an estimator reads for n rows: a healthy row once, and a damaged one as its draws."""
 
     rows: Array  # (N, m), row after row
+    table: Any  # the same in the user's own form
     counts: Array  # (n,)
-    taken: Array  # (N,) False in the other reading of a doubtful row
-    damaged: Array  # (n,) whether a row is answered by draws
-    doubtful: Array  # (n,) whether it may as well be real as broken
-    table: Any = None  # the `rows` in the user's own form
 
     def mean(self, answers: Array) -> Array:
         """The average of the estimator's `answers` for each of the n rows."""
-        return self._average(answers, self.taken)
-
-    def variance(self, answers: Array) -> Array:
-        return self.mean((answers - self.mean(answers).repeat(self.counts, axis=0)) ** 2)
-
-    def other(self, answers: Array) -> Array:
-        """The average under the reading that was not taken, or `mean` where there is no doubt."""
-        return self._average(answers, self.taken != self.doubtful.repeat(self.counts))
-
-    def _average(self, answers: Array, among: Array) -> Array:
-        counts = np.add.reduceat(among, self.counts.cumsum() - self.counts, dtype=int)
-        return (np.add.reduceat(answers[among], counts.cumsum() - counts).T / counts).T
+        sums = np.add.reduceat(answers, self.counts.cumsum() - self.counts, dtype=float)
+        return (sums.T / self.counts).T
 
 
 class Imputer(NamedTuple):
-    """The values that each number may take, as a one-hot encoder or a logarithm demands."""
+    """Fills and draws the cells of one table."""
 
-    low: Array
-    high: Array
-    whole: Array  # whether it is a whole number
-    counts: Array  # the values of each discrete column, and 0 for a continuous one
-    values: Array  # those values in order, column after column
-    majority: Array  # the value that most of a column's cells hold, or NaN
+    encoder: Encoder
+    columns: Columns
+    quantiles: Array  # (m, knots) of the training rows
+    gap_shares: Array  # (m,) among the cells that the estimator was trained with
+    table: Any
+    rows: Array  # the table's matrix
+
+    def filled(self, *, broken: bool) -> Any:
+        """The table with the median or the likeliest level in gaps and `broken` cells."""
+        rows = self.rows.astype(float)
+        for chunk, posterior in self.encoder.posteriors(self.rows):
+            X = rows[chunk]
+            weights = blame(self.encoder.model, posterior).weights
+            cells = blamed_cells(self.encoder, posterior, weights, X) > 0.5
+            cells &= broken | np.isnan(X)
+            if len(at := np.flatnonzero(cells.any(axis=1))):
+                draws = self._sample(X, posterior, weights, at, likeliest=True)
+                X[cells] = np.quantile(draws, 0.5, axis=1, method="lower")[cells[at]]
+        return self.columns.write(self.table, rows)
+
+    def draws(self) -> Iterator[Draws]:
+        """Those of each chunk of the table."""
+        for chunk, posterior in self.encoder.posteriors(self.rows):
+            weights = blame(self.encoder.model, posterior).weights
+            yield self.draw(self.rows, chunk, posterior, weights)
 
     def draw(
-        self, encoder: Encoder, X: Array, posterior: Posterior, blame: Blame, gap_shares: Array
+        self, X: Array, chunk: slice, posterior: Posterior, weights: Array, wanted: Any = True
     ) -> Draws:
-        """The draws of the rows `X`, for an estimator that was trained with such shares of gaps.
+        """The draws of the `wanted` rows in a `chunk` of `X`, under `weights` on the hypotheses.
 
-        It keeps a gap in such a column, unless the row's other gaps suggest that it is one more.
+        `X` is the table's matrix, or a repair of it. A gap is kept in a column where the estimator
+        knows gaps, unless the row's other gaps suggest that this is one more.
         """
+        X = X[chunk]
         gaps = np.isnan(X)
-        usual = gap_shares > 0
-        no_level = posterior.levels == encoder.layout.starts[-1]
-        lost = (encoder.layout.by_column(posterior.wild, no_level) | gaps) & ~(gaps & usual)
-        rate = np.sum(gaps & ~usual, axis=1, keepdims=True) / max(np.sum(~usual), 1)
+        usual = self.gap_shares > 0
+        lost = (blamed_cells(self.encoder, posterior, weights, X) > 0) & ~(gaps & usual)
+        damaged = wanted & (lost.any(axis=1) | (weights[0] < 1))
+        counts = wanted * np.where(damaged, N_DRAWS, 1)
+        owners = np.arange(len(X)).repeat(counts)
+        rows = X[owners].astype(float)
+        if len(at := np.flatnonzero(damaged)):
+            rate = np.average(gaps[at, None], axis=2, weights=~usual + 1e-9, keepdims=True)
+            kept = _shares(1) * (self.gap_shares + (1 - self.gap_shares) * rate) < self.gap_shares
+            draws = np.where(gaps[at, None] & kept, np.nan, self._sample(X, posterior, weights, at))
+            rows[damaged[owners]] = np.concatenate(draws)
 
-        parts = []
-        readings = [(True, blame.weights), (False, blame.other)]
-        for taken, weights in readings[: 1 + blame.doubtful.any()]:
-            wanted = blame.doubtful | taken
-            drawn = wanted & (lost.any(axis=1) | (weights[0] < 1))
-            at = np.flatnonzero(drawn)
-            draws = self.sample(encoder, X, posterior, weights, at)
-            natural = gap_shares / (gap_shares + (1 - gap_shares) * rate[at] + ~usual)
-            kept = gaps[at, None] & (_positions(1) < natural[:, None])
-            draws = np.where(kept, np.nan, draws).reshape(-1, X.shape[1])
-            as_given = np.flatnonzero(wanted & ~drawn)
-            owners = np.r_[as_given, at.repeat(N_DRAWS)]
-            parts.append((np.vstack([X[as_given], draws]), owners, np.full(len(owners), taken)))
-        rows, owners, is_taken = map(np.concatenate, zip(*parts, strict=True))
-        order = np.argsort(owners, stable=True)
-        damaged = np.bincount(owners, is_taken) > 1
-        return Draws(rows[order], np.bincount(owners), is_taken[order], damaged, blame.doubtful)
+        owners += chunk.start
+        # A gap that is kept is written too, as it may have been an unseen level.
+        changed = (rows != self.rows[owners]) & (self.columns.categorical | ~np.isnan(rows))
+        table = self.columns.write(_frames.take(self.table, owners), rows, changed)
+        return Draws(rows, self.columns.as_fitted(table), counts[counts > 0])
 
-    def fill(
-        self, encoder: Encoder, X: Array, posterior: Posterior, weights: Array, cells: Array
+    def _sample(
+        self, X: Array, posterior: Posterior, weights: Array, at: Array, *, likeliest: bool = False
     ) -> Array:
-        """A copy of `X` whose marked `cells` hold their median, or their likeliest level."""
-        layout = encoder.layout
-        at = np.flatnonzero(cells.any(axis=1))
-        filled = np.median(self.sample(encoder, X, posterior, weights, at), axis=1)
-        if len(layout.numbers):
-            filled[:, layout.numbers] = self.nearest(filled[:, layout.numbers])
-        chances = encoder.level_probabilities(posterior, weights)[at]
-        for start, category in zip(layout.starts, layout.categories, strict=False):
-            if category.known:
-                possible = chances[:, start : start + category.known] + 1e-12
-                level = np.argmax(possible * category.allows(X[at]), axis=1)
-                filled[:, category.columns] = category.spell(level)
-        X = X.astype(float)
-        X[cells] = filled[cells[at]]
-        return X
-
-    def sample(
-        self, encoder: Encoder, X: Array, posterior: Posterior, weights: Array, at: Array
-    ) -> Array:
-        """Draws of the rows `at` some positions, (rows, draws, m), under these `weights`."""
-        layout = encoder.layout
+        """Draws of the rows `at` some positions, (rows, draws, m), or their `likeliest` levels."""
+        layout = self.encoder.layout
         X = X[at]
-        draws = np.repeat(X[:, None].astype(float), N_DRAWS, axis=1)
-        if not len(at):
-            return draws
-        Z, replaced, components = _gaussian_draws(encoder, posterior, weights, at)
+        draws = X[:, None].astype(float).repeat(N_DRAWS, axis=1)
         if len(layout.numbers):
-            numbers = layout.numbers_of(X)
-            broken = (posterior.broken_cells(weights)[at] > 0.5) & ~np.isnan(numbers)
-            majority = encoder.units.standardise(self.majority[None])[0]
-            sparse = ~np.isnan(majority)
-            Z[..., sparse] = _two_point_draws(Z[..., sparse], majority[sparse])
-            _undo_slips(encoder, numbers, Z, broken)
-            drawn = encoder.units.restore(np.concatenate(Z))[0].reshape(Z.shape)
-            draws[..., layout.numbers] = np.where(replaced, self.nearest(drawn), numbers[:, None])
+            draws[..., layout.numbers] = self._numbers(X[:, layout.numbers], posterior, weights, at)
 
-        shares = np.exp(encoder.model.mixture.log_levels)
-        positions = _positions(len(layout.categories))
-        levels = posterior.levels[at]
-        for c in np.flatnonzero((levels == layout.starts[-1]).any(axis=0)):
-            category = layout.categories[c]
-            rows = np.flatnonzero(levels[:, c] == layout.starts[-1])
-            chances = shares[layout.starts[c] :][: category.known].T[components[rows]]
-            chances = np.cumsum(chances * category.allows(X[rows])[:, None], axis=2)
-            level = np.sum(chances < positions[:, [c]] * chances[..., -1:], axis=2)
-            draws[np.ix_(rows, np.arange(N_DRAWS), category.columns)] = category.spell(level)
-        draws[np.isnan(draws)] = 0  # in a block that shows its level
-        return draws
+        probabilities = self.encoder.level_probabilities(posterior, weights)[at] + 1e-12
+        shares = _shares(len(layout.categories))
+        for start, category, share in zip(layout.starts, layout.categories, shares.T, strict=False):
+            if category.known:
+                rows = np.isnan(category.read(X))
+                odds = probabilities[rows, start : start + category.known]
+                odds *= category.allows(X[rows])
+                levels = quantiles_of(odds.T / odds.sum(axis=1), share)
+                if likeliest:
+                    levels = odds.argmax(axis=1, keepdims=True)
+                draws[np.ix_(rows, np.arange(N_DRAWS), category.columns)] = category.spell(levels)
+        return np.nan_to_num(draws)  # what is left of a block that shows its level is 0
 
-    def nearest(self, X: Array) -> Array:
-        """The numbers, each moved to the nearest value that its column may take."""
-        X = np.fmin(np.fmax(X, self.low), self.high)
-        X = np.where(self.whole, X.round(), X)
-        ends = self.counts.cumsum()
-        for j in np.flatnonzero(self.counts):
-            values = self.values[ends[j] - self.counts[j] : ends[j]]
-            X[..., j] = values[np.searchsorted(values[:-1] / 2 + values[1:] / 2, X[..., j])]
-        return X
+    def _numbers(self, X: Array, posterior: Posterior, weights: Array, at: Array) -> Array:
+        """Draws of the numbers `X`. Each new one is a quantile of its column, or an undone slip.
+
+        So it is a value that the column may take, as a one-hot encoder or a logarithm demands.
+        """
+        numbers = self.encoder.layout.numbers
+        Z = _gaussian_draws(self.encoder, posterior, weights, at)
+        drawn = self.encoder.units.restore(np.concatenate(Z))[0].reshape(Z.shape)
+        quantiles = self.quantiles[numbers]
+        for cells, knots in zip(drawn.T, quantiles, strict=True):
+            cells[:] = knots[np.searchsorted(knots[:-1] / 2 + knots[1:] / 2, cells)]
+        drawn = np.where(np.isnan(Z), X[:, None], drawn)
+        i, j = np.nonzero((posterior.broken_cells(weights)[at] > 0.5) & ~np.isnan(X))
+        drawn[i, :, j] = _undo_slips(X[i, j], drawn[i, :, j].T, quantiles[j, 0]).T
+        return np.where(self.columns.whole[numbers] & ~np.isnan(Z), drawn.round(), drawn)
 
 
-def fit_imputer(X: Array) -> Imputer:
-    """For the numbers `X`. It keeps no value that only a row or two hold.
+def _gaussian_draws(encoder: Encoder, posterior: Posterior, weights: Array, at: Array) -> Array:
+    """The clean numbers in standard units, (rows, draws, m), with NaN where a cell is sound.
 
-    A column is discrete if a few common values fill nearly all of it.
+    Each draw takes a hypothesis, then a component, and then the Gaussian of that pair.
     """
-    low, high, majority = np.full((3, X.shape[1]), np.nan)
-    whole = np.sum(X % 1 > 0, axis=0) == 0
-    discrete = [np.empty(0)] * X.shape[1]
-    for j, column in enumerate(X.T):
-        if not len(column := np.sort(column[~np.isnan(column)])):
-            continue
-        low[j], high[j] = column[:MIN_ROWS].mean(), column[-MIN_ROWS:].mean()
-        values, counts = np.unique(column, return_counts=True)
-        common = counts >= MIN_ROWS
-        few = len(values) / 2 <= common.sum() <= MAX_LEVELS
-        if few and counts[common].sum() >= 0.9 * len(column):
-            discrete[j] = values[common]
-        if counts.max() > max(len(column) / 2, MIN_ROWS):
-            majority[j] = values[counts.argmax()]
-    sizes = np.array(list(map(len, discrete)))
-    return Imputer(low, high, whole, sizes, np.concatenate(discrete), majority)
-
-
-def _gaussian_draws(
-    encoder: Encoder, posterior: Posterior, weights: Array, at: Array
-) -> tuple[Array, Array, Array]:
-    """The clean numbers in standard units (rows, draws, m), which are new, and their components.
-
-    Each pair of draws takes a hypothesis and a component, and lies on both sides of their mean.
-    All rows share their luck, so that no batch can change an answer.
-    """
-    mixture = encoder.model.mixture
-    pairs = N_DRAWS // 2
-    m = posterior.X.shape[1]
-    spaced = (np.arange(pairs) + 0.5) / pairs
-    chosen = quantiles_of(weights[:, at], np.r_[spaced[::2], spaced[1::2]])
-    means, errors, deviations, variances = np.zeros((4, len(at), pairs, m))
-    replaced = np.ones(means.shape, dtype=bool)
-    components = np.zeros(chosen.shape, dtype=int)
+    draws = np.empty((len(at), N_DRAWS, posterior.X.shape[1]))
+    for_hypothesis, for_component = _shares(2).T
+    chosen = quantiles_of(weights[:, at], for_hypothesis)
     for h in np.unique(chosen):
         condition, rows, faults, likelihood = posterior.hypotheses[h]
-        i, pair = np.nonzero(chosen == h)
-        place = np.searchsorted(rows, at[i])
-        components[i, pair] = quantiles_of(likelihood.components[:, place], spaced)[
-            range(len(i)), pair
-        ]
-        faults = np.zeros((len(rows), m)) if faults is None else faults
-
-        distinct, which = np.unique(
-            place * len(mixture.means) + components[i, pair], return_inverse=True
-        )
-        row, j = np.divmod(distinct, len(mixture.means))
-        for block, z in conditionals(mixture, condition, posterior.X[rows[row]], faults[row], j):
-            luck = np.random.default_rng(0).standard_normal((1, pairs, m + z.axes.shape[1]))
-            here = (block.start <= which) & (which < block.stop)
-            slots, k = (i[here], pair[here]), which[here] - block.start
-            means[slots] = z.mean[k]
-            deviations[slots] = z.deviations(luck[..., m:], luck[..., :m])[k, pair[here]]
-            variances[slots] = (np.sum(z.axes**2, axis=1) + z.variances)[k]
-        if condition.name in ("clean", "broken"):
-            replaced[i, pair] = faults[place] > 0
-            if replaced[i, pair].any():
-                errors[i, pair] = means[i, pair] - likelihood.denoised.T[place]
-    # So few draws would miss a cell's mean and its variance.
-    means -= errors.mean(axis=1, keepdims=True)
-    deviations *= np.sqrt(variances.sum(axis=1) / (np.sum(deviations**2, axis=1) + 1e-300))[:, None]
-    Z = np.concatenate([means + deviations, means - deviations], axis=1)
-    return Z, np.tile(replaced, (1, 2, 1)), np.tile(components, 2)
+        X = posterior.X[rows]
+        faults = np.zeros_like(X) if faults is None else faults
+        i, draw = np.nonzero(chosen == h)
+        row = np.searchsorted(rows, at[i])
+        component = quantiles_of(likelihood.components, for_component)[row, draw]
+        (r, j), pair = np.unique([row, component], axis=1, return_inverse=True)
+        blocks = conditionals(encoder.model.mixture, condition, X[r], faults[r], j)
+        drawn = np.concatenate([_drawn(z) for _, z in blocks])[pair.ravel(), draw]
+        sound = (faults[row] == 0) & (condition.name in ("clean", "broken"))
+        draws[i, draw] = np.where(sound, np.nan, drawn)
+    return draws
 
 
-def _undo_slips(encoder: Encoder, X: Array, Z: Array, broken: Array) -> None:
-    """Give a `broken` cell its value back in as many of the draws `Z` as a slip is probable."""
-    i, j = np.nonzero(broken)
-    if not len(i):
-        return
-    rows = np.unique(i)
-    mean, variance = Z[i, :, j].mean(axis=1), Z[i, :, j].var(axis=1) + 1e-3
-
-    def undone(factor: float) -> Array:
-        with np.errstate(over="ignore"):
-            return encoder.units.standardise(factor * X[rows])[np.searchsorted(rows, i), j]
-
-    values = np.array([undone(factor) for factor in SLIPS]).clip(-1e6, 1e6)
-    slopes = np.array([undone(1.01 * factor) for factor in SLIPS]).clip(-1e6, 1e6) - values
-    densities = np.exp(-0.5 * (values - mean) ** 2 / variance) / np.sqrt(2 * np.pi * variance)
-    odds = np.vstack(
-        [np.c_[list(SLIPS.values())] * densities * np.abs(slopes) / 0.01, np.ones(len(i))]
-    )
-    slip = quantiles_of(odds / odds.sum(axis=0), _positions(1)[:, 0])
-    restored = np.take_along_axis(values.T, slip.clip(max=len(SLIPS) - 1), axis=1)
-    Z[i, :, j] = np.where(slip < len(SLIPS), restored, Z[i, :, j])
+def _drawn(z: Conditional) -> Array:
+    _, rank, m = z.axes.shape
+    along_axes, in_cells = np.split(special.ndtri(_shares(rank + m)), [rank], axis=1)
+    return z.mean[:, None] + z.deviations(along_axes, in_cells)
 
 
-def _two_point_draws(drawn: Array, majority: Array) -> Array:
-    """Draws of the same mean and variance that keep the `majority` value or take one other.
+@np.errstate(all="ignore")
+def _undo_slips(given: Array, draws: Array, lowest: Array) -> Array:
+    """The `draws` (draws, n) of broken cells, with the value back in as many as a slip is probable.
 
-    A word count is mostly 0, and Gaussian draws would put the word in every other row. For a column
-    of 0 and 1, these are Bernoulli draws.
+    The true value is taken to follow Student's t, with the mean and the spread of the draws.
     """
-    offsets = drawn - majority
-    mean = offsets.mean(axis=-2, keepdims=True)
-    ranks = np.argsort(-offsets * np.sign(mean), axis=-2).argsort(axis=-2)
-    with np.errstate(all="ignore"):
-        jump = np.mean(offsets**2, axis=-2, keepdims=True) / mean
-        departs = (ranks + 0.5) / N_DRAWS < mean / jump
-    return np.where(departs, majority + jump, majority)
+    factors, priors = np.transpose([list(SLIPS.items())])
+    restored = factors * given
+    center = draws.mean(axis=0)
+    density = stats.t.pdf(restored, 4, center, np.hypot(draws.std(axis=0), 0.03 * center))
+    odds = priors * np.abs(restored) * density * (restored >= lowest)
+    slipped = special.logit(_shares(1)) < np.log(odds.sum(axis=0))
+    return np.where(slipped, np.choose(odds.argmax(axis=0), restored), draws)
 
 
-def _positions(n: int) -> Array:
-    """(draws, n): in each column, evenly spaced shares in an order of its own."""
-    spaced = np.tile((np.arange(N_DRAWS)[:, None] + 0.5) / N_DRAWS, n)
-    return np.random.default_rng(0).permuted(spaced, axis=0)
+def _shares(n: int) -> Array:
+    """(draws, n): in each column, evenly spaced shares in an order of its own.
+
+    The second half mirrors the first, so that Gaussian draws have exactly the right mean.
+    """
+    rng = np.random.default_rng(0)
+    half = rng.permuted(np.tile(np.c_[0.5 : N_DRAWS // 2] / N_DRAWS, n), axis=0)
+    half = np.abs(rng.integers(2, size=half.shape) - half)
+    return np.vstack([half, 1 - half])

@@ -1,31 +1,48 @@
 """Which rows are held out together, so that their errors are like those of new rows."""
 
+import math
+
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy import stats
 
 from rrl._checks import Array
 
 FOLDS = 5
-HELD_OUT = 1500  # rows that suffice to calibrate on, so large data needs fewer folds
-MAX_FOLD = 3000  # rows, since more add only time
+HELD_OUT = 1500  # rows that suffice to calibrate on. A fold of over twice as many adds only time.
+BY_CHANCE = 0.1  # a share of rows that have an equal, past which those are separate observations
 
 
-def as_groups(groups: ArrayLike | None, n: int) -> Array | None:
-    """The number of each row's group, counted in the order of their names."""
-    if groups is None:
-        return None
-    if np.shape(groups) != (n,):
-        raise ValueError(
-            f"groups must name one group for each of {n} rows, not {np.shape(groups)}."
-        )
-    numbers, names = pd.factorize(np.asarray(groups, dtype=object), sort=True)
-    if numbers.min() < 0:
-        raise ValueError(f"groups has a gap in row {numbers.argmin()}. Give every row a group.")
-    if len(names) < 2:
-        raise ValueError("groups names one group, but a whole group must be held out.")
-    return numbers
+def observations(X: Array, y: Array | int = 0) -> Array:
+    """A number for each row, which only its copies share.
+
+    Equal rows with equal labels are copies. But all rows are separate observations if equal ones
+    often differ in label, or if independent columns would produce them, as a few discrete ones do.
+    """
+    same_row = _number_rows(X)
+    copy = _number_rows(np.c_[same_row, np.broadcast_to(y, len(X))])
+    disputed = np.bincount(copy)[copy] < np.bincount(same_row)[same_row]
+    if copy.max() + 1 < len(X) and (disputed.mean() > BY_CHANCE or _are_equal_by_chance(X)):
+        return np.arange(len(X))
+    return copy
+
+
+def _number_rows(X: Array) -> Array:
+    """A number that equal rows share. NaN equals NaN, and -0 equals 0."""
+    rows = np.ascontiguousarray(np.nan_to_num(X + 0.0, nan=np.inf))
+    return np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1]
+
+
+def _are_equal_by_chance(X: Array) -> bool:
+    some = X[:: 1 + len(X) // HELD_OUT]
+    shares = (np.unique_counts(column).counts / len(some) for column in some.T)
+    return bool(len(X) * math.prod(share @ share for share in shares) > BY_CHANCE)
+
+
+def quantile_bins(values: Array, n_bins: int) -> Array:
+    """Each number's bin, counted from 0. Bins that coincide, as at a common value, are merged."""
+    edges = np.quantile(values, np.arange(1, n_bins) / n_bins)
+    return np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
 
 
 def make_folds(y: Array, rng: np.random.Generator, groups: Array | None = None) -> list[Array]:
@@ -37,19 +54,12 @@ def make_folds(y: Array, rng: np.random.Generator, groups: Array | None = None) 
     rarest_first = np.argsort(np.bincount(y)[y], kind="stable")
     stratum = y[rarest_first[np.unique(group[rarest_first], return_index=True)[1]]]
     rank = np.lexsort([rng.random(len(stratum)), stratum]).argsort()
-    fold = rank[group] % FOLDS
+    fold = rank[group] % max(FOLDS, len(y) // (2 * HELD_OUT))
 
     confined = pd.Series(fold).groupby(y).transform("nunique") == 1
-    fold[np.isin(group, group[confined])] = -1
-    folds = [rng.permutation(np.flatnonzero(fold == k)) for k in range(FOLDS)]
-    needed = int(np.ceil(HELD_OUT * FOLDS / len(y)))
-    return [_whole_groups(rows, group) for rows in folds if len(rows)][:needed]
-
-
-def _whole_groups(rows: Array, group: Array) -> Array:
-    """The `rows` of the first groups among them, which hold about `MAX_FOLD` rows at most."""
-    order = pd.factorize(group[rows])[0]
-    return rows[order <= np.sort(order)[:MAX_FOLD][-1]]
+    spared = ~np.isin(group, group[confined])
+    needed = math.ceil(HELD_OUT * FOLDS / len(y))
+    return [np.flatnonzero(spared & (fold == k)) for k in np.unique(fold[spared])[:needed]]
 
 
 def later_folds(groups: Array) -> list[tuple[Array, Array]]:
@@ -61,8 +71,8 @@ def later_folds(groups: Array) -> list[tuple[Array, Array]]:
     ]
 
 
-def follow_time(X: Array, y: Array, errors: Array) -> bool:
-    """Whether y or its held-out errors drift along the rows, beyond chance.
+def follow_time(X: Array, y: Array, answers: Array) -> bool:
+    """Whether y or the errors of held-out `answers` drift along the rows, beyond chance.
 
     They also do in a table that was merely sorted: by y, or by a column that is no even clock.
     """
@@ -72,5 +82,5 @@ def follow_time(X: Array, y: Array, errors: Array) -> bool:
     clocks = keys.corrwith(table.index.to_series()).abs() > 0.99
     if len(y) < 50 or X.shape[1] in keys or (len(clocks) and not clocks.any()):
         return False
-    runs = (np.array_split(values, 10) for values in (y, errors) if np.ptp(values))
+    runs = (np.array_split(values, 10) for values in (y, y - answers) if np.ptp(values))
     return any(stats.kruskal(*parts).pvalue < 1e-4 for parts in runs)

@@ -14,7 +14,6 @@ from sklearn.utils.validation import has_fit_parameter
 
 from rrl import _frames
 from rrl._checks import Array, as_floats
-from rrl._columns import Columns
 
 MAX_REPEATS = 10  # on average, of a row whose weight is given by repeating it
 
@@ -31,9 +30,8 @@ def is_frozen(estimator: Any) -> bool:
     """Whether the step that predicts is never refitted."""
     if isinstance(estimator, Pipeline):
         return is_frozen(estimator[-1])
-    parts = estimator.get_params().values() if isinstance(estimator, BaseEstimator) else ()
-    frozen = [part for part in (estimator, *parts) if isinstance(part, FrozenEstimator)]
-    return any(hasattr(part, "predict") for part in frozen)
+    parts = (estimator, *estimator.get_params().values())
+    return any(isinstance(part, FrozenEstimator) and hasattr(part, "predict") for part in parts)
 
 
 def in_order(X: Any, model: Any) -> Any:
@@ -41,25 +39,14 @@ def in_order(X: Any, model: Any) -> Any:
 
     Some models read by position, whatever the names. LightGBM also turns spaces into underscores.
     """
-    X = _frames.as_table(X) if _is_records(X) else X
-    given = _frames.names_of(X)
-    columns = getattr(model, "_columns", None)
-    fitted = columns.names if isinstance(columns, Columns) and columns.named else None
     for attribute in ("feature_names_in_", "feature_name_", "feature_names_"):
-        fitted = getattr(model, attribute, None) if fitted is None else fitted
-    if given is None or fitted is None or given == list(fitted):
-        return X
-    for spell in (str, lambda name: str(name).replace(" ", "_")):
-        by_spelling = {spell(name): name for name in given}
-        if len(by_spelling) == len(given) and set(by_spelling) == set(map(spell, fitted)):
-            return _frames.select(X, [by_spelling[spell(name)] for name in fitted])
+        if (fitted := getattr(model, attribute, None)) is not None:
+            table = _frames.as_table(X)
+            names = _frames.names_of(table) or ()
+            spelled = {str(name).replace(" ", space): name for space in "_ " for name in names}
+            if None not in (wanted := list(map(spelled.get, fitted))):
+                return _frames.in_order(table, wanted)
     return X
-
-
-def _is_records(X: Any) -> bool:
-    if isinstance(X, list | tuple):
-        return bool(X) and hasattr(X[0], "iloc")
-    return isinstance(X, np.ndarray) and bool(X.dtype.names)
 
 
 def resample(weights: Array, size: int) -> Array:
@@ -68,19 +55,17 @@ def resample(weights: Array, size: int) -> Array:
     return np.repeat(np.arange(len(weights)), np.diff(ends, prepend=0))
 
 
-def fit(estimator: Any, X: Any, y: Array, weights: Array | None = None) -> Any:
+def fit(estimator: Any, X: Any, y: Array, weights: Array) -> Any:
     """A fitted clone, or a frozen estimator as it is. Rows are repeated if it takes no weights."""
-    if isinstance(estimator, FrozenEstimator):
-        return estimator
-    if weights is None or (weights == 1).all():
-        return clone(estimator).fit(X, y)
+    estimator = clone(estimator)
+    if isinstance(estimator, FrozenEstimator) or (weights == 1).all():
+        return estimator.fit(X, y)
     if name := _weight_parameter(estimator):
-        return clone(estimator).fit(X, y, **{name: weights})
-    kept = np.flatnonzero(weights)
-    repeats = np.clip(weights[kept].mean() / weights[kept].min(), 1, MAX_REPEATS)
-    rows = resample(weights, round(repeats * len(kept)))
-    rows = np.r_[rows, np.setdiff1d(kept, rows)]  # so that no class is lost
-    return clone(estimator).fit(_frames.take(X, rows), y[rows])
+        return estimator.fit(X, y, **{name: weights})
+    repeats = min(weights.mean() / weights.min(), MAX_REPEATS)
+    rows = resample(weights, round(repeats * len(y)))
+    rows = np.r_[rows, np.setdiff1d(range(len(y)), rows)]  # so that no class is lost
+    return estimator.fit(_frames.take(X, rows), y[rows])
 
 
 def _weight_parameter(estimator: Any) -> str | None:
@@ -95,13 +80,18 @@ def _weight_parameter(estimator: Any) -> str | None:
     return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
 
 
+def from_scores(scores: Array) -> Array:
+    """Probabilities, by softmax. Two classes may have one score, the log-odds of the second."""
+    scores = scores.reshape(len(scores), -1)
+    return special.softmax(scores if scores.shape[1] > 1 else scores * [0, 1], axis=1)
+
+
 def scored(model: Any, X: Any, **options: Any) -> Array:
     """A classifier's probabilities, or the softmax of its scores if it has only those."""
     if hasattr(model, "predict_proba"):
         proba = as_floats(model.predict_proba(X, **options), "The model's probabilities", ndim=2)
     elif hasattr(model, "decision_function"):
-        scores = as_floats(model.decision_function(X, **options), "The model's scores")
-        proba = special.softmax(scores if scores.ndim > 1 else np.c_[-scores, scores] / 2, axis=1)
+        proba = from_scores(as_floats(model.decision_function(X, **options), "The model's scores"))
     else:
         raise TypeError(f"{type(model).__name__} has no predict_proba or decision_function.")
     if proba.shape[1] != len(model.classes_):
@@ -120,6 +110,10 @@ def probabilities(estimator: Any, X: Any) -> Array:
 
 
 def votes(estimator: Any, X: Any) -> Array:
-    """1 for the class that a classifier predicts, and 0 for the others in sorted order."""
-    predicted = np.ravel(estimator.predict(in_order(X, estimator)))
-    return (predicted[:, None] == np.sort(estimator.classes_)).astype(float)
+    """True for the class that a classifier predicts, with the classes in sorted order."""
+    return np.c_[estimator.predict(in_order(X, estimator))] == np.sort(estimator.classes_)
+
+
+def numbers(estimator: Any, X: Any) -> Array:
+    """A regressor's answers, shape (n,)."""
+    return as_floats(estimator.predict(in_order(X, estimator)), "The estimator's answer").ravel()

@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike
 
 from rrl._checks import Array
 from rrl._columns import Columns
-from rrl._frames import as_column
-from rrl._labels import as_mask, as_weights, encode_labels
+from rrl._labels import as_values, class_numbers
 from rrl._signal.conditions import BUILT_IN
 from rrl._signal.layout import Layout
 from rrl._structure.causal import CausalGraph
@@ -25,17 +24,6 @@ class Structure(NamedTuple):
     nodes: Array | None  # each number's node in the group graph
     group_graph: Graph | None
     causal_graph: CausalGraph | None
-
-
-def training_labels(
-    y: ArrayLike, labeled: ArrayLike | None, sample_weight: ArrayLike | None, n_rows: int
-) -> tuple[Array, Array, Array, Array]:
-    """The rows to learn from, the classes, and those rows' class numbers and weights."""
-    weights = as_weights(sample_weight, n_rows)
-    if not (mask := as_mask(labeled, n_rows) & (weights > 0)).any():
-        raise ValueError("sample_weight is zero for every labelled row.")
-    _, classes, codes = encode_labels(y, mask, n_rows)
-    return np.flatnonzero(mask), classes, codes, weights[mask]
 
 
 def group_numbers(feature_groups: ArrayLike | None, n_columns: int) -> tuple[Array, Array | None]:
@@ -90,17 +78,13 @@ def check_examples(X: Array, clean: Array | None, name: str) -> None:
         raise ValueError(f"Too few examples: a shift needs {MIN_EXAMPLES} different rows, not {n}.")
 
 
-def class_numbers(labels: ArrayLike, name: str, classes: Array, n_rows: int) -> Array:
-    """The position of each row's label among the `classes`."""
-    labels = np.asarray(as_column(labels), dtype=object)
-    if labels.shape not in ((n_rows,), (n_rows, 1)):
+def known_classes(labels: ArrayLike, name: str, classes: Array, n_rows: int) -> Array:
+    """The position of each row's label among the `classes`, which must hold it."""
+    labels = as_values(labels, name, n_rows)
+    codes = class_numbers(labels, classes)
+    if codes.min() < 0:
         raise ValueError(
-            f"{name} must hold a label for each of {n_rows} rows, but has shape {labels.shape}."
+            f"{name} has unknown labels, such as {labels[codes < 0][:1].tolist()}; the classes "
+            f"start {classes[:3].tolist()}. A new class needs a new fit."
         )
-    position = {label: k for k, label in enumerate(classes.tolist())}
-    if unknown := [label for label in dict.fromkeys(labels.flat) if label not in position]:
-        raise ValueError(
-            f"{name} has unknown labels, such as {unknown[:3]}; the classes start "
-            f"{list(position)[:3]}. A new class needs a new fit."
-        )
-    return np.array([position[label] for label in labels.flat])
+    return codes

@@ -15,6 +15,7 @@ from sklearn.linear_model import GammaRegressor
 
 from rrl._checks import Array
 from rrl._columns import MIN_ROWS
+from rrl._estimators import foreign
 from rrl._estimators.draws import Draws
 from rrl._estimators.trees import Trees, fit_trees
 
@@ -24,7 +25,6 @@ SIZE_TREES: dict[str, Any] = {
     "learning_rate": 0.09,
     "max_leaf_nodes": 6,
     "min_samples_leaf": 50,
-    "max_bins": 64,
 }
 ROUNDING = 1e-9  # of an interval's width, by which it is padded so that no tie is lost
 
@@ -47,27 +47,25 @@ class Sizes(NamedTuple):
 
     center: float  # of the answers
     spread: float
-    powers: Array  # (2,) of an answer's distance below the center, and above it
+    power: float  # of an answer's distance from the center
     trees: Trees  # of the logarithm of the rest
     skew: Array  # (2, 1) a and b
 
     def __call__(self, X: Array, answers: Array) -> Array:
-        power_law = self.powers @ _distances(answers, self.center, self.spread)
-        return np.exp(power_law + self.trees.predict(np.c_[X, answers]))
+        distance = np.log1p(np.abs(answers - self.center) / self.spread)
+        return np.exp(self.power * distance + self.trees.predict(np.c_[X, answers]))
 
     def scores(self, X: Array, answers: Array, y: Array) -> Array:
         """Of healthy rows."""
         return Reading(answers, self.skew * self(X, answers)).scores(y)
 
-    def read(self, draws: Draws, answers: Array) -> list[Reading]:
-        """The reading of each row that was taken, and then the other one, if it is in doubt."""
-        sizes = self(draws.rows, answers)
-        readings = []
-        for mean in (draws.mean, draws.other):
-            answer = mean(answers)
-            deviation = np.sqrt(mean((answers - answer.repeat(draws.counts)) ** 2))
-            readings.append(Reading(answer, np.hypot(self.skew * mean(sizes), deviation)))
-        return readings
+    def read(self, draws: Draws, model: Any) -> Reading:
+        """What a `model` says of each row, over its draws."""
+        answers = foreign.numbers(model, draws.table)
+        answer = draws.mean(answers)
+        deviation = np.sqrt(draws.mean((answers - answer.repeat(draws.counts)) ** 2))
+        size = draws.mean(self(draws.rows, answers))
+        return Reading(answer, np.hypot(self.skew * size, deviation))
 
 
 def fit_sizes(X: Array, answers: Array, y: Array, categorical: Array) -> Sizes:
@@ -75,14 +73,14 @@ def fit_sizes(X: Array, answers: Array, y: Array, categorical: Array) -> Sizes:
     errors = y - answers
     unit = _mean_size(errors)
     relative = np.abs(errors) / unit + 0.01  # a gamma loss needs more than 0
-    center = float(answers.mean())
+    center = answers.mean().item()
     spread = _mean_size(answers - center)
-    distances = _distances(answers, center, spread)
-    powers = GammaRegressor(alpha=0.003).fit(distances.T, relative).coef_
-    powers = powers.clip(0, 2)  # an error does not shrink without end, nor explode
-    rest = unit * relative / np.exp(powers @ distances)
+    distance = np.log1p(np.abs(answers - center) / spread)
+    power_law = GammaRegressor(alpha=0.003).fit(np.c_[distance], relative)
+    power = power_law.coef_.clip(0, 2).item()  # an error does not shrink without end, nor explode
+    rest = unit * relative / np.exp(power * distance)
     trees = fit_trees(np.c_[X, answers], rest, categorical, loss="gamma", **SIZE_TREES)
-    sizes = Sizes(center, spread, powers, trees, np.ones((2, 1)))
+    sizes = Sizes(center, spread, power, trees, np.ones((2, 1)))
 
     # Of Gaussian errors, one in ten on each side is beyond 1.645 deviations.
     sides = SIDES * errors / sizes(X, answers)
@@ -90,12 +88,8 @@ def fit_sizes(X: Array, answers: Array, y: Array, categorical: Array) -> Sizes:
     return sizes._replace(skew=np.c_[skew])
 
 
-def _distances(answers: Array, center: float, spread: float) -> Array:
-    return np.log((SIDES * (answers - center)).clip(min=0) + spread) - np.log(spread)
-
-
 def _mean_size(values: Array) -> float:
-    return max(float(np.abs(values).mean()), 1e-100)
+    return np.abs(values).mean().item() + 1e-100
 
 
 class Intervals(NamedTuple):
@@ -106,32 +100,26 @@ class Intervals(NamedTuple):
     gap_scores: list[Array]  # of their copies, for each share of gaps
     bounds: Array  # (2, 1) between which y must lie
 
-    def factors(self, level: float) -> tuple[float, float]:
-        """q for a healthy row, and for a damaged one."""
-        pooled, *periods = self.scores
-        if len(pooled) < rows_needed(level):
+    def warn_if_infinite(self, level: float) -> None:
+        if (n := len(self.scores[0])) < rows_needed(level):
             warnings.warn(
                 f"{100 * level:g}% coverage needs {rows_needed(level)} rows to calibrate, not "
-                f"{len(pooled)}, so every interval is infinite.",
+                f"{n}, so every interval is infinite.",
                 stacklevel=4,
             )
-        healthy = max(conformal_quantile(pooled, level), _worst(periods, level))
-        return healthy, max(healthy, _worst(self.gap_scores, level))
 
-    def around(self, readings: list[Reading], q: Array, prediction: Array) -> Array:
-        """(2, n). It covers each reading, and stretches to hold the `prediction` too."""
-        reaches = []
-        for answer, spreads in readings:
-            toward = (SIDES * (prediction - answer)).clip(min=0)
-            reaches.append(SIDES * answer + np.hypot((1 + ROUNDING) * q * spreads, toward))
-        ends = SIDES * np.max(reaches, axis=0)
-        ends = np.where(np.isinf(q), ends, ends.clip(*self.bounds))
-        return SIDES * np.maximum(SIDES * ends, SIDES * prediction)
+    def ends(self, draws: Draws, model: Any, level: float) -> Array:
+        """The low and the high ends around the `model`'s answers, (2, n)."""
+        healthy = max(conformal_quantile(self.scores[0], level), _worst(self.scores, level))
+        q = np.where(draws.counts > 1, max(healthy, _worst(self.gap_scores, level)), healthy)
+        answer, spreads = self.sizes.read(draws, model)
+        ends = answer + SIDES * (1 + ROUNDING) * q * spreads
+        return np.where(np.isinf(q), ends, ends.clip(*self.bounds))
 
 
 def _worst(sets: list[Array], level: float) -> float:
     """The largest conformal quantile. A set that is too small for one gives its largest score."""
-    return max((min(conformal_quantile(s, level), s.max(initial=0)) for s in sets), default=0)
+    return max(min(conformal_quantile(scores, level), scores.max(initial=0)) for scores in sets)
 
 
 def bounds_of(y: Array) -> Array:

@@ -1,28 +1,55 @@
 """The regressor that knows when not to trust itself."""
 
-from collections.abc import Iterator
+import warnings
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import scale
+from sklearn.utils.validation import column_or_1d
 
 from rrl import _frames
-from rrl._checks import Array, Seed, as_floats, as_rng, check_share
-from rrl._columns import checked
+from rrl._checks import Array, Seed, as_floats, as_rng, check_choice, check_share
+from rrl._columns import Columns
 from rrl._estimators import foreign
 from rrl._estimators.base import SignalEstimator
-from rrl._estimators.draws import Draws
-from rrl._estimators.folds import as_groups
-from rrl._estimators.intervals import Intervals, Sizes, bounds_of
+from rrl._estimators.folds import follow_time, later_folds, make_folds, observations, quantile_bins
+from rrl._estimators.intervals import Intervals, Sizes, bounds_of, fit_sizes
 from rrl._estimators.training import distinct_rows
 from rrl._estimators.trees import Trees, fit_trees
-from rrl._estimators.trials import Examples, Trial, ask, run_trials
-from rrl._labels import as_weights, check_index
+from rrl._estimators.trials import Examples, Trial, joined
+from rrl._labels import as_groups, as_values, as_weights
+from rrl._signal.blame import blame
+from rrl._signal.spectrum import FEW_ROWS
+from rrl._store.state import Stored
 
+N_BINS = 6  # of y, as the mixture's classes
+SPLIT_ROWS = 1000  # from here on, a fifth of the rows can be spared to calibrate on
 GAP_SHARES = (0.1, 0.3, 0.5)  # of its cells, that each copy of a held-out row loses
 COPIED_ROWS = 600  # since more add only time
+
+
+class Boosting(Stored, BaseEstimator):
+    """The default estimator: gradient boosting that a model file can hold."""
+
+    columns: Columns
+    trees: Trees
+
+    def __init__(self, columns: Columns, bounds: Array) -> None:
+        self.columns = columns
+        self.bounds = bounds
+
+    def fit(self, X: Any, y: Array, sample_weight: Array | None = None) -> Self:
+        rows = self.columns.read(X)
+        distinct, weights = distinct_rows(rows, y, as_weights(sample_weight, len(y)))
+        self.trees = fit_trees(rows[distinct], y[distinct], self.columns.categorical, weights)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        return self.trees.predict(self.columns.read(X)).clip(*self.bounds)
 
 
 class ReliableRegressor(RegressorMixin, SignalEstimator):
@@ -67,9 +94,9 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
 
     __module__ = "rrl"
 
-    _trees: Trees | None
+    _model: Any  # that predicts
+    _twin: Any  # that the intervals are built around, which may be the same
     _intervals: Intervals
-    _twin_trees: Trees | None  # or `_twin_estimator`, if an interval is built around a twin
 
     def __init__(
         self,
@@ -105,44 +132,42 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
             Whether the rows are in time order, and new ones will come later. Errors are then
             measured on later rows. By default that is done if the order turns out to matter.
         """
-        if y is None:
-            raise ValueError("ReliableRegressor requires y to be passed, but the target y is None.")
-        if ordered not in (None, True, False):
-            raise ValueError(f"ordered must be True, False or None, not {ordered!r}.")
-        foreign.check_estimator(self.estimator, "regressor")
-        check_index(X, y=y, sample_weight=sample_weight, groups=groups)
-        with self._fitting(X) as rows:
-            y = as_floats(column_or_1d(_frames.as_column(y), warn=True), "y")
-            check_consistent_length(rows, y)
-            weights = as_weights(sample_weight, len(y))
-            given = as_groups(_frames.as_column(groups), len(y))
+        check_choice(ordered, "ordered", (True, False, None))
+        with self._fitting(X, y, sample_weight=sample_weight, groups=groups) as rows:
+            n = len(rows)
+            y = as_floats(as_values(column_or_1d(_frames.as_column(y), warn=True), "y", n), "y")
+            weights = as_weights(sample_weight, n)
+            known = np.flatnonzero(weights)
+            y, weights = y[known], weights[known]
+            groups = as_groups(groups, n)
+            subjects = observations(rows[known]) if groups is None else groups[known]
+            if not np.ptp(subjects):
+                raise ValueError("Two different rows are needed, but X holds 1 sample.")
+
             rng = as_rng(self.random_state)
-
-            self._fit_signal(rows, y, weights, rng, given)
-            table = self._fit_final(X, rows, y, weights)
-
-            subjects = _replicates(rows) if given is None else given
-            examples = Examples(table, rows, y, weights, subjects, self._columns.categorical)
-            sizes, scored, twin, self.ordered_ = run_trials(examples, self.estimator, ordered, rng)
-            self._twin_trees = twin if isinstance(twin, Trees) else None
-            self._twin_estimator = None if self._twin_trees else twin
-            scores = [
-                unseeing.scores(rows[held], answers, y[held])
-                for (_, held, answers), unseeing in scored
-            ]
-            if self.ordered_:  # only the last period's model knows each level that may be drawn
-                scored = scored[-1:]
-            self._intervals = Intervals(
-                sizes,
-                [np.concatenate(scores), *(scores if self.ordered_ else [])],
-                [self._gap_scores(checked(X), y, scored, share, rng) for share in GAP_SHARES],
-                bounds_of(y[weights > 0]),
+            bins = quantile_bins(y, np.clip(len(y) // FEW_ROWS, 1, N_BINS))
+            data = (rows, known, bins, weights, groups, rng)
+            self._fit_rows(*data, scale="columns", table=True, task="regression")
+            estimator = self.estimator
+            if estimator is None:
+                estimator = Boosting(self._columns, bounds_of(y))
+            self._model, examples = self._fit_estimator(
+                estimator, X, known, y, weights, foreign.numbers
             )
+            if self.estimator is None:  # it takes gaps, but answers their draws better
+                self._gap_shares[:] = 0
+            self._calibrate(estimator, examples, subjects, ordered, rng)
         return self
+
+    @property
+    def estimator_(self) -> Any:
+        return None if isinstance(self._model, Boosting) else self._model
 
     def predict(self, X: ArrayLike) -> Array:
         """The estimator's answer to each row, averaged over the draws of a damaged one."""
-        return np.concatenate([self._predict(draws) for draws in self._chunks(X)])
+        rows = self._validate(X)
+        chunks = self._imputer(X, rows).draws()
+        return np.concatenate([d.mean(foreign.numbers(self._model, d.table)) for d in chunks])
 
     def predict_interval(self, X: ArrayLike, confidence_level: float = 0.9) -> Array:
         """The low and the high end of an interval around each prediction, shape (n, 2).
@@ -156,64 +181,131 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
     def _answer(self, X: ArrayLike, level: float) -> Array:
         """(3, n): the predictions, the low ends and the high ends."""
         check_share(level, "confidence_level")
-        chunks = self._chunks(X, doubts=True)
-        healthy, damaged = self._intervals.factors(level)
-        twin = self._twin_trees or self._twin_estimator
-        model = (self._trees or self.estimator_) if twin is None else twin
+        rows = self._validate(X)
+        self._intervals.warn_if_infinite(level)
+        imputer = self._imputer(X, rows)
         parts = []
-        for draws in chunks:
-            prediction = self._predict(draws)
-            readings = self._intervals.sizes.read(draws, ask(model, draws.table, draws.rows))
-            q = np.where(draws.damaged, damaged, healthy)
-            parts.append(np.vstack([prediction, self._intervals.around(readings, q, prediction)]))
+        for chunk, posterior in self._encoder.posteriors(rows):
+            blamed = blame(self._encoder.model, posterior, doubts=True)
+            draw = partial(imputer.draw, rows, chunk, posterior)
+            draws = draw(blamed.weights)
+            prediction = draws.mean(foreign.numbers(self._model, draws.table))
+            # What the interval must hold: the prediction, and the ends under either reading.
+            ends = self._intervals.ends(draws, self._twin, level)
+            held = np.vstack([prediction, ends, ends])
+            if blamed.doubtful.any():
+                other = draw(blamed.other, blamed.doubtful)
+                held[3:, blamed.doubtful] = self._intervals.ends(other, self._twin, level)
+            parts.append([prediction, held.min(axis=0), held.max(axis=0)])
         return np.hstack(parts)
 
-    def _predict(self, draws: Draws) -> Array:
-        if self._trees is None:
-            return draws.mean(ask(self.estimator_, draws.table, draws.rows))
-        return draws.mean(self._trees.predict(draws.rows)).clip(*self._intervals.bounds)
+    def _calibrate(
+        self,
+        estimator: Any,
+        examples: Examples,
+        subjects: Array,
+        ordered: bool | None,
+        rng: np.random.Generator,
+    ) -> None:
+        """Learn the errors' sizes by cross-validation, and score rows that those have not seen.
 
-    def _chunks(self, X: Any, doubts: bool = False) -> Iterator[Draws]:
-        check_is_fitted(self)
-        return self._draws(X, as_matrix=self.estimator_ is None, doubts=doubts)
+        Many rows spare a fifth, which one twin of the estimator answers: that is split conformal
+        prediction. Few rows, or rows in time order, are scored fold by fold.
+        """
+        _, rows, y, weights, _ = examples
 
-    def _fit_final(self, X: Any, rows: Array, y: Array, weights: Array) -> Any:
-        """Fit the model that answers, and return the table that it read."""
-        self._trees = self.estimator_ = None
-        if self.estimator is not None:
-            self.estimator_, table = self._fit_estimator(self.estimator, X, y, weights)
-            return table
-        known = np.flatnonzero(weights)
-        distinct, weights = distinct_rows(rows[known], y[known], weights[known])
-        known = known[distinct]
-        self._trees = fit_trees(rows[known], y[known], self._columns.categorical, weights)
-        return rows
+        def split(among: Array) -> list[tuple[Array, Array]]:
+            folds = make_folds(np.zeros_like(among), rng, subjects[among])
+            return [(np.delete(among, fold), among[fold]) for fold in folds]
+
+        def run(estimator: Any, splits: list[tuple[Array, Array]]) -> list[Trial]:
+            return [
+                examples.trial(estimator, train, held[foreign.resample(weights[held], len(held))])
+                for train, held in splits
+            ]
+
+        def sizes_of(trials: list[Trial]) -> Sizes:
+            held, answers = joined(trials)
+            sizes = fit_sizes(rows[held], answers, y[held], self._columns.categorical)
+            # A level that has wandered up may as well wander down.
+            return sizes._replace(skew=np.ones((2, 1))) if ordered else sizes
+
+        everything = np.arange(len(y))
+        firsts = np.unique_all(subjects).indices
+        spared = split(everything)[:1] if len(firsts) >= SPLIT_ROWS else []
+        splits = split(spared[0][0] if spared else everything)
+        trials = run(estimator, splits)
+        self._twin = self._model
+
+        # Both tests take one row of each subject, in order.
+        held, answers = joined(trials)
+        tested, first, _ = np.intersect1d(held, firsts, return_indices=True)
+        sample = rows[tested], y[tested], answers[first]
+        if foreign.is_frozen(estimator):
+            boosting = Boosting(self._columns, bounds_of(y))
+            rivals = run(boosting, splits)
+            if _has_seen(*sample, joined(rivals)[1][first]):
+                warnings.warn(
+                    "The frozen estimator seems to have been trained on these rows, which hides "
+                    "its errors. The intervals are those of gradient boosting, stretched to hold "
+                    "its answers. Fit on rows that the estimator has not seen.",
+                    stacklevel=3,
+                )
+                estimator, trials, self._twin = boosting, rivals, rivals[0].model
+        self.ordered_ = ordered = follow_time(*sample) if ordered is None else ordered
+        if ordered:
+            spared, trials = [], run(estimator, later_folds(subjects))
+
+        sizes = sizes_of(trials)
+        if spared:
+            trials = run(estimator, spared)
+            self._twin = trials[0].model
+        scores = []
+        for trial in trials:
+            others = [other for other in trials if other is not trial]
+            unseeing = sizes_of(others) if others else sizes
+            scores.append(unseeing.scores(rows[trial.held], trial.answers, y[trial.held]))
+        if ordered:  # only the last period's model knows each level that may be drawn
+            trials = trials[-1:]
+        self._intervals = Intervals(
+            sizes,
+            [np.concatenate(scores), *(scores if ordered else [])],
+            [self._gap_scores(examples, trials, sizes, share, rng) for share in GAP_SHARES],
+            bounds_of(y),
+        )
 
     def _gap_scores(
         self,
-        X: Any,
-        y: Array,
-        scored: list[tuple[Trial, Sizes]],
+        examples: Examples,
+        trials: list[Trial],
+        sizes: Sizes,
         share: float,
         rng: np.random.Generator,
     ) -> Array:
         """The scores of held-out rows that lose a `share` of their cells, and so are drawn."""
         scores = []
-        for trial, sizes in scored:
-            copied = rng.permutation(trial.held)[: COPIED_ROWS // len(scored)]
-            lost = rng.random((len(copied), X.shape[1])) < share
-            truth = y[copied]
-            copies = self._columns.write(_frames.take(X, copied), lost * np.nan, lost)
-            for draws in self._chunks(copies):
-                now, truth = np.split(truth, [len(draws.counts)])
-                reading = sizes.read(draws, ask(trial.model, draws.table, draws.rows))[0]
-                scores.append(reading.scores(now)[draws.damaged])
+        for model, held, _ in trials:
+            copied = rng.permutation(held)[: COPIED_ROWS // len(trials)]
+            lost = rng.random((len(copied), self.n_features_in_)) < share
+            rows = np.where(lost, np.nan, examples.rows[copied])
+            table = self._columns.write(_frames.take(examples.table, copied), rows)
+            for draws in self._imputer(table, rows).draws():
+                now, copied = np.split(copied, [len(draws.counts)])
+                scores.append(sizes.read(draws, model).scores(examples.y[now])[draws.counts > 1])
         return np.concatenate(scores)
 
 
-def _replicates(rows: Array) -> Array:
-    """A number for each row, which equal rows share unless they are equal by chance."""
-    n = len(rows)
-    if len(distinct_rows(rows, np.zeros(n), np.ones(n))[0]) == n:
-        return np.arange(n)
-    return np.unique(np.nan_to_num(rows, nan=np.inf), axis=0, return_inverse=True)[1].ravel()
+def _has_seen(rows: Array, y: Array, frozen: Array, rival: Array) -> bool:
+    """Whether the `frozen` answers have learned the rows' noise, by three standard errors.
+
+    If so, they mostly lie between a `rival`'s held-out ones and y. Or else they average nearby
+    rows, and then neighbours mostly err in opposite directions. By chance, half do either.
+    """
+    signs = np.sign(y - frozen)
+    excess = [np.mean(signs * (frozen - rival) >= 0) - 0.5]
+    rows = np.nan_to_num(rows)
+    for points in (rows, scale(rows)):
+        nearest = NearestNeighbors(n_neighbors=1).fit(points).kneighbors()[1][:, 0]
+        opposite = np.mean(signs * signs[nearest] < 0)
+        excess.append((opposite - 0.5) / np.sqrt(2))  # as a pair may count twice
+    return max(excess) > 3 * 0.5 / np.sqrt(len(y))

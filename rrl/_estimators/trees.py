@@ -3,13 +3,14 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from rrl._checks import Array
+from rrl._signal.spectrum import FEW_ROWS
 
 BLOCK = 512  # rows at a time, so that their nodes stay in the cache
-N_TREES = 100  # scikit-learn's default, as is the next
-LEAF_ROWS = 20
+N_TREES = 100  # scikit-learn's default, as are leaves of `FEW_ROWS`
 
 
 class Trees(NamedTuple):
@@ -37,9 +38,8 @@ class Trees(NamedTuple):
             branch = (cells > self.threshold[at]) + 2 * np.isnan(cells)
             nodes[active] = at = self.children.take(3 * at + branch)
             active = active[self.column[at] >= 0]
-        return self.baseline + self.value[nodes].reshape(len(X), -1, *self.baseline.shape).sum(
-            axis=1
-        )
+        leaves = self.value[nodes].reshape(len(X), -1, *self.baseline.shape)
+        return self.baseline + leaves.sum(axis=1)
 
 
 def fit_trees(
@@ -52,48 +52,44 @@ def fit_trees(
 ) -> Trees:
     """scikit-learn's boosting on a matrix whose `categorical` columns hold levels' numbers."""
     ranks = {j: _level_ranks(X[:, j], y) for j in np.flatnonzero(categorical).tolist()}
-    X = _ranked(X, ranks)
-    edges = [_edges(cells) for cells in X.T]
-    bins = np.transpose(list(map(np.searchsorted, edges, X.T)))
-    bins = np.where(np.isnan(X) & ~np.isnan(X).all(axis=0), np.nan, bins)
-    leaf = int(np.clip(len(y) // 10, 1, LEAF_ROWS))  # a few rows can still fill ten leaves
+    binned = pd.DataFrame(_ranked(X, ranks)).apply(_binned).to_numpy()
+    leaf = int(np.clip(len(y) // 10, 1, FEW_ROWS))  # a few rows can still fill ten leaves
     boosting = kind(max_iter=N_TREES, min_samples_leaf=leaf, random_state=0)
-    boosting.set_params(**settings).fit(bins, y, weights)
+    boosting.set_params(**settings).fit(binned, y, weights)
 
-    trees = [
-        tree.nodes for step in boosting._predictors for tree in step
-    ]  # they have no public name
-    sizes = np.array([len(tree) for tree in trees])
+    # The trees have no public name.
+    trees = [tree.nodes for step in boosting._predictors for tree in step]
+    sizes = np.array(list(map(len, trees)))
     roots = sizes.cumsum() - sizes
     nodes = np.concatenate(trees)
-    column = np.where(nodes["is_leaf"], -1, nodes["feature_idx"].astype(int))
-    # A split lies at its lower bin's edge. One that only parts off the gaps is infinite.
-    splits = zip(column, nodes["num_threshold"], strict=True)
-    threshold = [edges[j][int(min(split, len(edges[j]) - 1))] for j, split in splits]
     gap = np.where(nodes["missing_go_to_left"], nodes["left"], nodes["right"])
     return Trees(
         ranks,
         boosting._baseline_prediction.squeeze(),
         roots,
-        column,
-        np.array(threshold),
+        np.where(nodes["is_leaf"], -1, nodes["feature_idx"].astype(int)),
+        nodes["num_threshold"].copy(),
         np.c_[nodes["left"], nodes["right"], gap] + roots.repeat(sizes)[:, None],
         nodes["value"].copy(),
     )
 
 
-def _edges(cells: Array) -> Array:
-    """The upper edges of up to 255 bins. scikit-learn's are training cells, and ours are not."""
-    values = np.unique(cells[~np.isnan(cells)])
-    middles = values[:-1] / 2 + values[1:] / 2
-    return np.r_[middles[:: 1 + len(middles) // 254], np.inf]
+def _binned(cells: pd.Series) -> pd.Series:
+    """Each cell as the mean of its bin, of at most 255. A column of nothing but gaps becomes 0.
+
+    scikit-learn splits so few values half-way. Among more, it would store training cells.
+    """
+    if cells.isna().all():
+        return cells.fillna(0)
+    ranks = cells.rank(method="dense")
+    return cells.groupby(ranks // (1 + ranks.max() // 254)).transform("mean")
 
 
 def _level_ranks(levels: Array, y: Array) -> Array:
     """The levels' order by their mean y, which is shrunk to the overall mean if they are rare."""
     seen = ~np.isnan(levels)
     levels = levels[seen].astype(int)
-    means = np.bincount(levels, y[seen] - y.mean()) / (np.bincount(levels) + LEAF_ROWS)
+    means = np.bincount(levels, y[seen] - y.mean()) / (np.bincount(levels) + FEW_ROWS)
     return means.argsort().argsort()
 
 

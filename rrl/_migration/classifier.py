@@ -8,7 +8,6 @@ from rrl._batch import Profile
 from rrl._checks import Array
 from rrl._columns import Columns
 from rrl._estimators.base import SignalEstimator
-from rrl._estimators.draws import fit_imputer
 from rrl._estimators.inputs import group_numbers
 from rrl._estimators.teaching import outline
 from rrl._estimators.training import CELL_LOG_PRIORS
@@ -63,7 +62,6 @@ def row_model(state: State) -> State:
     model = SignalEstimator()
     model._columns = Columns(names or list(range(m)), bool(names), {}, {}, whole, [], dtypes)
     model._encoder = _with_limits(encoder, rows)
-    model._imputer = fit_imputer(rows)
     model._groups = group_numbers(state["feature_groups"], m)[1]
     model._gap_shares = np.zeros(m)
     labels = np.minimum(labels, len(encoder.model.mixture.log_prior) - 1)

@@ -3,7 +3,9 @@
 import numpy as np
 
 from rrl._checks import Array
-from rrl._migration import flat
+from rrl._estimators.intervals import SIDES, Intervals, Sizes
+from rrl._estimators.regressor import Boosting, ReliableRegressor
+from rrl._estimators.trees import Trees, fit_trees
 from rrl._migration.classifier import row_model
 from rrl._store.state import State
 
@@ -11,48 +13,31 @@ from rrl._store.state import State
 def migrate(state: State, version: int) -> State:
     if "_intervals.error" not in state:  # it was never fitted
         return row_model(state)
-    if "_trees.roots" in state:
-        rows = state["_reference.rows"]
-        state |= {
-            "_trees.ranks": {},
-            "_trees.baseline": np.array(state["_trees.baseline"]),
-            "_trees.threshold": _between_cells(
-                state["_trees.threshold"], state["_trees.column"], rows
-            ),
-            "_trees.children": state["_trees.children"][:, [0, 1, 0]],
-        }
-    one_leaf = {
-        "baseline": np.array(np.log(state.pop("_intervals.error"))),
-        "roots": np.array([0]),
-        "column": np.array([-1]),
-        "threshold": np.zeros(1),
-        "children": np.zeros((1, 3), dtype=int),
-        "value": np.zeros(1),
-    }
-    sizes = {
-        "center": 0.0,
-        "spread": 1.0,
-        "powers": np.zeros(2),
-        "trees": one_leaf,
-        "skew": np.ones((2, 1)),
-    }
-    state |= flat("_intervals.sizes", sizes) | {
-        "_intervals.sizes.trees.ranks": {},
-        "_intervals.scores": [state["_intervals.scores"]],
-        "_intervals.gap_scores": [state.pop("_intervals.damaged_scores")],
-        "_intervals.bounds": np.array([[-np.inf], [np.inf]]),
-        "_twin_trees": None,
-        "_twin_estimator": None,
-        "ordered_": False,
-    }
-    return row_model(state)
+    model = ReliableRegressor()
+    replaced = ("_trees", "_intervals", "estimator_")
+    kept = {key: value for key, value in row_model(state).items() if not key.startswith(replaced)}
+    model.__setstate__(kept)
+
+    bounds = SIDES * np.inf
+    model._model = state["estimator_"]
+    if model._model is None:
+        model._model = Boosting(model._columns, bounds)
+        model._model.trees = _trees(state)
+    model._twin = model._model
+    log_error = np.log([state["_intervals.error"]])
+    one_leaf = fit_trees(np.zeros((1, 1)), log_error, np.zeros(1), max_iter=1)
+    sizes = Sizes(0.0, 1.0, 0.0, one_leaf, np.ones((2, 1)))
+    scores = [state["_intervals.scores"]]
+    model._intervals = Intervals(sizes, scores, [state["_intervals.damaged_scores"]], bounds)
+    model.ordered_ = False
+    return model.__getstate__()
 
 
-def _between_cells(threshold: Array, column: Array, X: Array) -> Array:
+def _trees(state: State) -> Trees:
     """Each threshold was a training cell, which must not be stored. It moves between two."""
-    threshold = threshold.copy()
-    for j in np.unique(column[column >= 0]):
-        cells = np.r_[-np.inf, np.unique(X[~np.isnan(X[:, j]), j]), np.inf]
-        below = cells[:-1].searchsorted(threshold[column == j], side="right") - 1
-        threshold[column == j] = cells[below] / 2 + cells[below + 1] / 2
-    return threshold
+    trees = Trees({}, *(np.array(state[f"_trees.{field}"]) for field in Trees._fields[1:]))
+    for j, column in enumerate(state["_reference.rows"].T):
+        cells: Array = np.r_[-np.inf, np.unique(column[~np.isnan(column)]), np.inf]
+        below = cells[:-1].searchsorted(trees.threshold[trees.column == j], side="right") - 1
+        trees.threshold[trees.column == j] = cells[below] / 2 + cells[below + 1] / 2
+    return trees._replace(children=trees.children[:, [0, 1, 0]])

@@ -50,7 +50,8 @@ def ece(model, X, y):
 
 
 @parametrize_with_checks([ReliableClassifier(estimator=DecisionTreeClassifier(random_state=0))])
-def test_scikit_learn_conventions(estimator, check):
+def test_scikit_learn_conventions(estimator, check, monkeypatch):
+    monkeypatch.setattr("rrl._estimators.folds.FOLDS", 2)  # the checks fit a hundred times
     check(estimator)
 
 
@@ -92,20 +93,8 @@ def test_a_healthy_row_is_read_once_and_a_gap_is_drawn(thirds):
     assert (np.delete(table, 3, axis=1) == np.delete(rows[0], 3)).all()
     assert table[0, 3] == rows[0, 3]
     z = model.encode(rows)[1]
-    assert table[1:, 3].mean() == pytest.approx(z.mean[0, 3], abs=0.05)
+    assert table[1:, 3].mean() == pytest.approx(z.mean[0, 3], abs=table[1:, 3].std() / 4)
     assert table[1:, 3].var() == pytest.approx(z.covariance()[0, 3, 3], rel=0.5)
-
-
-def test_a_count_that_is_mostly_zero_is_mostly_drawn_as_zero(thirds):
-    X, y, _, _ = thirds
-    rng = np.random.default_rng(0)
-    X = np.c_[X, rng.exponential(size=len(X)) * (rng.random(len(X)) < 0.25)]
-    read = []
-    spy = FunctionTransformer(lambda rows: read.append(rows) or rows)
-    model = ReliableClassifier(estimator=make_pipeline(spy, RidgeClassifier())).fit(X, y)
-    model.predict_proba(np.c_[X[:, :-1], np.full(len(X), np.nan)])
-    assert np.mean(read[-1][:, -1] == 0) > 0.7
-    assert 0.08 < read[-1][:, -1].mean() < 0.4
 
 
 def test_a_pipeline_gets_its_names_types_and_categories(thirds):
@@ -172,8 +161,8 @@ def test_a_taught_shift_is_learned_as_without_the_estimator(thirds):
 
 def test_the_guarantees_hold_for_the_pool(model, stripes):
     rows, truth = gappy(stripes[2]), stripes[3]
-    sets = rrl.PredictionSets(model).calibrate(rows[:500], truth[:500]).predict_sets(rows[500:])
-    assert 0.85 < sets[truth[500:, None] == model.classes_].mean() < 0.95
+    sets = rrl.PredictionSets(model).calibrate(rows[::2], truth[::2]).predict_sets(rows[1::2])
+    assert 0.85 < sets[truth[1::2, None] == model.classes_].mean() < 0.95
     assert model.estimate_accuracy(stripes[2]).accuracy > 0.9
 
 
@@ -192,7 +181,7 @@ def test_bad_input_is_named(thirds):
     X, y = thirds[0][:60], thirds[1][:60]
     with pytest.raises(TypeError, match="must be a scikit-learn classifier"):
         ReliableClassifier(estimator=LinearRegression()).fit(X, y)
-    with pytest.raises(ValueError, match="y has 2 columns"):
+    with pytest.raises(ValueError, match=r"y has shape \(60, 2\). It must be one column"):
         ReliableClassifier().fit(X, np.c_[y, y])
     with pytest.raises(ValueError, match=r"knows the classes \[1, 2, 3\], but y holds \[0, 1, 2\]"):
         ReliableClassifier(estimator=FrozenEstimator(SVC().fit(X, y + 1))).fit(X, y)

@@ -9,8 +9,9 @@ from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 from rrl import ReliableRegressor
-from rrl._estimators.folds import as_groups, make_folds
-from rrl._estimators.intervals import Intervals, Reading, bounds_of
+from rrl._estimators.folds import make_folds, observations
+from rrl._estimators.intervals import bounds_of
+from rrl._labels import as_groups
 
 BOOSTING = HistGradientBoostingRegressor(max_iter=25, learning_rate=0.25, max_leaf_nodes=12)
 
@@ -136,21 +137,29 @@ def test_folds_split_no_group_and_take_no_whole_class(seed, n):
 
 @pytest.mark.parametrize(
     ("groups", "message"),
-    [("ab", "for each of 3 rows"), (["a", None, "b"], "a gap in row 1"), ("aaa", "one group, but")],
+    [("ab", "X has 3 rows, but"), (["a", None, "b"], "a gap in row 1"), ("aaa", "one group, but")],
 )
 def test_bad_groups_are_named(groups, message):
     with pytest.raises(ValueError, match=message):
         as_groups(list(groups), 3)
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
-@given(seed=st.integers(0, 1000))
-def test_an_interval_holds_the_prediction_and_each_y_that_either_reading_scores_within_q(seed):
-    rng = np.random.default_rng(seed)
-    readings = [Reading(rng.normal(0, 3, 50), rng.lognormal(size=(2, 50))) for _ in range(2)]
-    y, prediction = rng.normal(0, 3, (2, 50))
-    q = rng.lognormal(size=50)
-    low, high = Intervals(None, [], [], np.c_[[-np.inf, np.inf]]).around(readings, q, prediction)
-    within = np.minimum(*(reading.scores(y) for reading in readings)) <= q
-    assert ((low <= y) & (y <= high))[within].all()
-    assert ((low <= prediction) & (prediction <= high)).all()
+def test_equal_rows_are_copies_unless_their_labels_differ_or_their_values_are_few(rng):
+    X = rng.normal(size=(50, 3))
+    X[0] = 0, np.nan, 1
+    twice = np.vstack([X, X])
+    twice[0, 0] = -0.0
+    first, second = np.split(observations(twice), 2)
+    assert (first == second).all() and len(set(first)) == 50
+    assert len(set(observations(twice, np.arange(100) // 50))) == 100
+    assert len(set(observations(np.sign(twice)))) == 100
+
+
+def test_a_large_amount_that_may_be_real_or_a_slip_is_covered_either_way(rng):
+    X = np.exp(rng.normal(0, [1.2, 0.3], (800, 2)))
+    model = ReliableRegressor(LinearRegression()).fit(X, rng.normal(X[:, 0], 0.1))
+    amounts = np.geomspace(1, 1000, 60) * X[:, 0].max()
+    rows = np.c_[amounts, np.ones(60)]
+    blamed = model.diagnose(rows).condition != "clean"
+    both = covered(model, rows, amounts) & (model.predict_interval(rows)[:, 0] < amounts / 10)
+    assert both[blamed].any()

@@ -52,6 +52,8 @@ def damaged(X, kind):
 @parametrize_with_checks([ReliableRegressor()])
 def test_scikit_learn_conventions(estimator, check, monkeypatch):
     monkeypatch.setattr("rrl._estimators.trees.N_TREES", 8)  # the checks fit a hundred times
+    monkeypatch.setattr("rrl._estimators.folds.FOLDS", 2)
+    monkeypatch.setattr("rrl._estimators.regressor.GAP_SHARES", [0.3])
     monkeypatch.setitem(SIZE_TREES, "max_iter", 1)
     check(estimator)
 
@@ -245,7 +247,7 @@ def test_bad_input_is_named(model, table):
         model.predict_interval(X, 90)
     with pytest.raises(ValueError, match="y contains NaN"):
         ReliableRegressor().fit(X, np.r_[np.nan, y[1:]])
-    with pytest.raises(ValueError, match="ordered must be True, False or None, not 'auto'"):
+    with pytest.raises(ValueError, match="ordered must be one of .*, got 'auto'"):
         ReliableRegressor().fit(X, y, ordered="auto")
     with pytest.raises(TypeError, match="must be a scikit-learn regressor"):
         ReliableRegressor(LogisticRegression()).fit(X, y)

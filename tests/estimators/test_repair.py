@@ -1,12 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression
 
 from rrl import ReliableClassifier, ReliableRegressor, shifts
-from rrl._estimators.draws import fit_imputer
 
 
 @pytest.mark.parametrize("model", [ReliableClassifier(), ReliableRegressor(LinearRegression())])
@@ -43,10 +40,8 @@ def test_a_frame_keeps_its_index_order_and_types(table):
     assert abs(repaired["a"].iloc[0] - X[0, 0]) < 0.5 * X[:, 0].std()
 
 
-@settings(max_examples=30, derandomize=True, deadline=None)
-@given(st.lists(st.sampled_from([-3.0, 0.1, 0.2, 7.0]), min_size=1), st.floats(-9, 9))
-def test_a_cell_takes_the_nearest_common_value(seen, value):
-    imputer = fit_imputer(np.array([*seen * 9, np.nan, 0.15])[:, None])
-    nearest = imputer.nearest(np.array([[value]]))[0, 0]
-    assert nearest in seen
-    assert abs(nearest - value) == pytest.approx(min(abs(cell - value) for cell in seen))
+def test_a_cell_takes_a_value_that_its_column_holds(table):
+    X, y, new, _ = table
+    codes = np.array([-3.0, 0.1, 0.2, 7.0])
+    model = ReliableClassifier().fit(np.c_[X, codes[np.digitize(X[:, 0], [9, 10, 11])]], y > 0)
+    assert set(model.repair(np.c_[new, np.full(len(new), np.nan)])[:, -1]) == set(codes)
