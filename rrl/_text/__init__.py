@@ -14,7 +14,7 @@ from sklearn.utils import Tags, gen_batches
 from tqdm import tqdm
 
 from rrl._checks import Array
-from rrl._frames import as_column, columns_of, names_of
+from rrl._frames import as_column, as_pandas, names_of
 from rrl._store.state import Stored
 from rrl._text.network import (
     MAX_TOKENS,
@@ -132,7 +132,7 @@ class TextEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
 
 def _as_texts(X: Any) -> list[str]:
     if names_of(X) is not None:  # NumPy would lose the nulls of an Arrow dictionary
-        X = pd.concat(columns_of(X), axis=1)
+        X = as_pandas(X)
     cells = np.asarray(as_column(X), dtype=object)
     if cells.ndim == 0 or cells.shape[1:] not in ((), (1,)):
         raise ValueError(f"X must be a list or one column of texts, but has shape {cells.shape}.")
