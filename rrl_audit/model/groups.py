@@ -24,38 +24,40 @@ class Grouping:
     @classmethod
     def fit(cls, table: Table, column: str, reading: Reading) -> "Grouping":
         """Cut many numbers at their quartiles, once any that a quarter of the rows share is out."""
-        values, other = _rounded(table.words(column, reading.missing))
-        values = values[np.isfinite(values)]
-        distinct, counts = np.unique(values, return_counts=True)
-        if len(distinct) <= MOST_VALUES or other.any():
-            return cls(column, np.empty((0, 2)))
-        common = counts >= len(values) / 4
-        rest = values[~np.isin(values, distinct[common])]
-        last = np.isin(distinct, np.quantile(rest, [0.25, 0.5, 0.75], method="lower"))
-        last |= common | np.r_[common[1:], True]
-        bands = np.c_[distinct[np.roll(last, 1)], distinct[last]]
-        ends = np.where(common[[0, -1]], distinct[[0, -1]], [-np.inf, np.inf])
-        bands[0, 0], bands[-1, 1] = ends
-        return cls(column, bands)
+        values, is_text = _rounded(table.words(column, reading.missing))
+        distinct, counts = np.unique_counts(values[np.isfinite(values)])
+        if len(distinct) <= MOST_VALUES or is_text.any():
+            return cls(column, np.empty(0))
+        is_common = counts >= counts.sum() / 4
+        quartiles = np.quantile(
+            distinct.repeat(counts * ~is_common), [0.25, 0.5, 0.75], method="lower"
+        )
+        ends_band = np.isin(distinct, quartiles) | is_common | np.append(is_common[1:], True)
+        lows = distinct[np.roll(ends_band, 1)]
+        highs = distinct[ends_band]
+        if not is_common[0]:
+            lows[0] = -np.inf
+        if not is_common[-1]:
+            highs[-1] = np.inf
+        return cls(column, np.c_[lows, highs])
 
     def of(self, table: Table, reading: Reading) -> Array:
         """Each row's group, which is empty if the table lacks the column."""
         words = merged(table.words(self.column, reading.missing), self.column, reading)
-        if not len(self.bands):
+        if not self.bands.size:
             return words
-        names = [_band_name(*band) for band in self.bands]
-        values = _rounded(words)[0]
-        nearest = np.searchsorted(self.bands[:-1, 1], values)
-        return np.where(np.isnan(values), "", np.array(names, dtype=object)[nearest])
+        names = np.array([_band_name(*band) for band in self.bands], object)
+        values, _ = _rounded(words)
+        return np.where(np.isnan(values), "", names[self.bands[:-1, 1].searchsorted(values)])
 
 
-def in_order(found: Array) -> Array:
+def in_order(names: Array) -> Array:
     """Values that sort names by date, by number, or else as text with 2 before 10."""
-    is_date = all(map(cells.DATE.fullmatch, set(found) - {""}))
-    values = cells.days(found) if is_date else cells.numbers(pd.Series(found))[0]
-    if (np.abs(values[found != ""]) < 2**53).all():
+    is_date = all(map(cells.DATE.fullmatch, set(names) - {""}))
+    values = cells.days(names) if is_date else cells.numbers(pd.Series(names))[0]
+    if all(abs(values[names != ""]) < 2**53):
         return np.nan_to_num(values, nan=-np.inf)
-    return np.array([re.sub(r"\d+", lambda digits: digits[0].zfill(20), w) for w in found], object)
+    return np.array([re.sub(r"\d+", lambda digits: digits[0].zfill(20), n) for n in names], object)
 
 
 def _rounded(words: Array) -> tuple[Array, Array]:
@@ -65,6 +67,8 @@ def _rounded(words: Array) -> tuple[Array, Array]:
 
 
 def _band_name(low: float, high: float) -> str:
-    if np.isinf([low, high]).any():
-        return f"{cells.text(high)} or less" if np.isinf(low) else f"{cells.text(low)} or more"
-    return " to ".join(dict.fromkeys(map(cells.text, (low, high))))
+    if low == -np.inf:
+        return f"{cells.text(high)} or less"
+    if low == high:
+        return cells.text(low)
+    return cells.text(low) + (" or more" if high == np.inf else f" to {cells.text(high)}")

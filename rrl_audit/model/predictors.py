@@ -13,6 +13,8 @@ from typing import Any, Self
 import joblib
 import numpy as np
 from scipy import special
+from scipy.sparse import issparse
+from sklearn.preprocessing import normalize
 
 import rrl
 from rrl._estimators.trees import Trees
@@ -73,12 +75,12 @@ class Own(Stored):
     def inputs(self, rows: Rows) -> Any:
         if self.encoding:
             numbers = self.encoding.indicators(rows.features)
-            return numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
+            return numbers.toarray() if issparse(numbers) else numbers
         frame = rows.own.set_axis(self.titles, axis=1)
         if self.form == "series":
             return frame.iloc[:, 0].fillna("")
         if self.form == "categories":
-            words = [title for title, cells in frame.items() if cells.dtype.kind == "O"]
+            words = frame.select_dtypes(exclude=["number", "bool"])
             return frame.astype(dict.fromkeys(words, "category"))
         return frame.to_numpy() if self.form == "array" else frame
 
@@ -118,19 +120,16 @@ class Saved(Stored):
 
     def answers(self, rows: Rows, task: Task, graph: rrl.Graph | None = None) -> Array:
         given = rows.features[self.columns].to_numpy()
-        proba = np.repeat(1 - given[:, :1], len(task.names), axis=1)
+        proba = np.tile(1 - given[:, :1], len(task.names))
         proba[:, self.places] = given
-        valid = (np.abs(given - given.clip(0, 1)) <= TWO_DECIMALS).all(axis=1)
-        valid &= np.abs(proba.sum(axis=1) - 1) <= TWO_DECIMALS * max(4, len(task.names))
-        valid &= proba.max(axis=1) > 0
-        if not valid.all():
+        slack = min(TWO_DECIMALS * max(4, len(task.names)), 0.9)
+        is_valid = (proba.min(axis=1) >= -TWO_DECIMALS) & (abs(proba.sum(axis=1) - 1) <= slack)
+        if len(wrong := given[~is_valid]):
             raise ValueError(
                 f"The columns {listed(self.columns)} must hold probabilities, from 0 to 1 and "
-                f"summing to 1, but {np.sum(~valid):,} rows do not, such as "
-                f"{listed(given[valid.argmin()].tolist())}."
+                f"summing to 1, but {len(wrong):,} rows do not, such as {listed(wrong[0])}."
             )
-        proba = proba.clip(0, 1)
-        return proba / proba.sum(axis=1, keepdims=True)
+        return normalize(proba.clip(0), "l1")
 
 
 Predictor = Reliable | Standard | Own | Saved

@@ -1,5 +1,6 @@
 """Equal rows: copies of one observation, or separate observations that happen to agree?"""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,27 +26,22 @@ class Repeats:
 
 def find_repeats(prints: Array, y: Array, features: pd.DataFrame) -> Repeats:
     """Equal rows are copies, unless their labels differ, they are common, or values are few."""
-    rows = pd.DataFrame({"prints": prints, "y": pd.factorize(y, use_na_sentinel=False)[0]})
-    group = rows.groupby(["prints", "y"], sort=False).ngroup().to_numpy()
-    unrepeated = one_repetition(group)
-    counts = np.bincount(group[unrepeated])[group]
-    of_class = pd.Series(counts).where(firsts(group)).groupby(rows["y"])
-    stands_out = counts > COMMON_EXCESS * of_class.transform("median")
-    stands_out |= of_class.transform("count") == 1
-    common = counts >= max(COMMON_COUNT, COMMON_SHARE * unrepeated.sum())
-    disputed = rows.groupby("prints")["y"].transform("nunique") > 1
-    few_values = counts.max() > 1 and _has_few_values(features[unrepeated])
-    separate = (few_values | disputed | common & stands_out).to_numpy()
-    turn = np.where(separate, _turns(group) % counts, 0)
-    observation = pd.factorize(group * len(y) + turn)[0]
-    return Repeats(observation, unrepeated, firsts(observation), separate)
+    equals = pd.Series(y).groupby([prints, y], sort=False)
+    group = equals.ngroup()
+    turn = equals.cumcount()
+    counts = equals.transform("size")
+    if equals.ngroups >= LEAST_DISTINCT:
+        counts //= np.gcd.reduce(counts.to_numpy())  # the times that the table was repeated
+    unrepeated = (turn < counts).to_numpy()
 
-
-def one_repetition(values: Array) -> Array:
-    """A mask of the first k-th of the copies of each value, if k divides all their counts."""
-    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    times = np.gcd.reduce(counts) if len(counts) >= LEAST_DISTINCT else 1
-    return _turns(values) < counts[which] // times
+    in_class = counts.where(turn == 0).groupby(y)  # the count of each distinct row
+    usual = in_class.transform("median").where(in_class.transform("count") > 1, 0)
+    is_common = counts >= max(COMMON_COUNT, COMMON_SHARE * unrepeated.sum())
+    is_disputed = group.groupby(prints).transform("nunique") > 1
+    separate = is_disputed | is_common & (counts > COMMON_EXCESS * usual)
+    separate |= counts.max() > 1 and _has_few_values(features[unrepeated])
+    observation = pd.factorize(group * len(y) + separate * (turn % counts))[0]
+    return Repeats(observation, unrepeated, firsts(observation), separate.to_numpy())
 
 
 def fingerprints(frame: pd.DataFrame) -> Array:
@@ -53,22 +49,17 @@ def fingerprints(frame: pd.DataFrame) -> Array:
     prints = np.zeros(len(frame), np.uint64)
     for _, cells in frame.items():
         if cells.dtype.kind == "f":  # with one NaN, and one zero
-            cells = cells.clip(-3e38, 3e38).fillna(np.inf).astype(np.float32) + np.float32(0)
+            cells = cells.clip(-3e38, 3e38).fillna(np.inf).astype(np.float32) + 0
         prints = pd.util.hash_array(prints ^ pd.util.hash_array(cells.values))
     return prints
 
 
 def firsts(values: Array) -> Array:
     """A mask of the first row with each value."""
-    return ~pd.Series(values).duplicated().to_numpy()
+    return ~pd.Index(values).duplicated()
 
 
 def _has_few_values(features: pd.DataFrame) -> bool:
     """Whether a row would have an equal by chance, if the columns were independent."""
-    shares = [cells.value_counts(normalize=True, dropna=False) for _, cells in features.items()]
-    return bool(len(features) * np.prod([share @ share for share in shares]) > 1)
-
-
-def _turns(values: Array) -> Array:
-    """How many earlier rows have the same value."""
-    return pd.Series(values).groupby(values).cumcount().to_numpy()
+    shares = (features[name].value_counts(normalize=True, dropna=False) for name in features)
+    return len(features) * math.prod(share @ share for share in shares) > 1

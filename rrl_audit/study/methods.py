@@ -1,5 +1,6 @@
 """The audited model and its rivals, and how each is fitted."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +10,6 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_selection import f_classif, f_regression
-from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import rrl
@@ -39,22 +39,18 @@ class Method(NamedTuple):
 
 def choose(problem: Problem) -> list[Method]:
     """First the audited method, then its rivals."""
+    given = problem.given
     methods = []
-    if isinstance(given := problem.given, Own):
+    if isinstance(given, Own):
         methods.append(_own(problem, given))
     elif given:
         methods.append(Method("saved probabilities", lambda train: given, trains=False))
-    if problem.features.empty:
-        return methods
-    model = None if given else problem.options.model
-    ours = _reliable(problem, model)
-    linear = _linear(problem)
-    boosting = _boosting(problem, in_full=model == "boosting")
-    if model == "boosting":
-        return [boosting, ours, linear]
-    if model in ("logistic", "linear"):
-        return [linear, ours, boosting]
-    return [*methods, ours, linear, boosting]
+    if not problem.features.empty:
+        model = None if given else problem.options.model
+        built_in = [_reliable(problem, model), _linear(problem), _boosting(problem, model)]
+        first = built_in.pop({"logistic": 1, "linear": 1, "boosting": 2}.get(model, 0))
+        methods += [first, *built_in]
+    return methods
 
 
 def most_telling(problem: Problem) -> pd.Index:
@@ -78,25 +74,23 @@ def _own(problem: Problem, own: Own) -> Method:
     task = problem.task
     sample = problem.folds.sample(problem.folds.unrepeated)
     own = own_model.tried(own, problem.rows[sample], problem.y[sample], task, problem.remarks)
-    model = own.fitted.estimator if isinstance(own.fitted, FrozenEstimator) else own.fitted
     trains = not own_model.is_fitted(own.fitted)
 
     def fit(train: Array) -> Own:
         return own_model.fit(own, problem.rows[train], problem.y[train], task) if trains else own
 
-    return Method(f"your {type(model).__name__}", fit, trains)
+    return Method(f"your {type(own.fitted).__name__}", fit, trains)
 
 
 def _reliable(problem: Problem, model: Any) -> Method:
     """Our estimator, with the settings of `model` if that is one."""
     kind = rrl.ReliableRegressor if problem.task.is_number else rrl.ReliableClassifier
     estimator = clone(model) if isinstance(model, kind) else kind(random_state=problem.folds.seed)
-    owners = problem.schema.owners
     names = list(problem.features)
     if getattr(estimator, "causal_graph", None):  # whose nodes count in the file's order
         names = [name for column in problem.schema.features.columns for name in column.names]
     if problem.feature_groups:
-        estimator.feature_groups = [problem.feature_groups[owners[name]] for name in names]
+        estimator.feature_groups = [problem.feature_groups[problem.schema.owners[n]] for n in names]
     elif estimator.feature_groups is not None:
         raise ValueError("Give feature_groups to audit, which numbers the columns its own way.")
     X = problem.features[names]
@@ -114,8 +108,6 @@ def _reliable(problem: Problem, model: Any) -> Method:
         if problem.typos:
             taught = problem.folds.sample(train)[:MOST_TAUGHT]
             fitted.learn_shift(problem.typos[taught].features, y[taught], X.iloc[taught], "typos")
-        for column in sorted({owners[names[j]] for _, j in fitted.wild_cells_}):
-            problem.remarks.add("wild_cells", column=column)
         return Reliable(fitted)
 
     return Method(kind.__name__, fit, is_ours=True)
@@ -146,16 +138,16 @@ def _linear(problem: Problem) -> Method:
     return Method(name, partial(fit, penalty=penalty))
 
 
-def _boosting(problem: Problem, in_full: bool) -> Method:
+def _boosting(problem: Problem, model: Any) -> Method:
     """Boosting, which is cut short where it would take far longer than all the rest."""
     task = problem.task
     names = problem.features.columns
     n_trees = len(task.names) if len(task.names) > 2 else 1  # in each round
     # A tree has costs beyond those of its rows and its columns.
     cost = n_trees * (int(problem.folds.unrepeated.sum()) + 5000)
-    in_full = in_full or cost * (len(names) + 20) <= BOOSTING_BUDGET
+    in_full = model == "boosting" or cost * (len(names) + 20) <= BOOSTING_BUDGET
     # Without a penalty, the steps for one of many classes can run away.
-    settings: dict[str, Any] = {"l2_regularization": float(n_trees > 1 or not in_full)}
+    settings: dict[str, Any] = {"l2_regularization": 1.0}
     if not task.is_number:
         settings["kind"] = HistGradientBoostingClassifier
     if not in_full:
@@ -168,13 +160,12 @@ def _boosting(problem: Problem, in_full: bool) -> Method:
         features = problem.features.loc[train, names]
         encoding = Encoding.fit(features)
         y = problem.y[train]
-        can_stop = in_full and len(y) > EARLY_STOPPING
-        can_stop &= task.is_number or min(np.unique_counts(y).counts.tolist()) >= 20
+        has_rare_class = not task.is_number and min(Counter(y).values()) < 20
         trees = fit_trees(
             encoding.columns.read(features),
             y,
             encoding.columns.categorical,
-            early_stopping=can_stop,
+            early_stopping=in_full and len(y) > EARLY_STOPPING and not has_rare_class,
             random_state=problem.folds.seed,
             **settings,
         )

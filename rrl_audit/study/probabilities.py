@@ -11,7 +11,7 @@ from rrl_audit.arrays import Array
 from rrl_audit.model.predictors import Saved
 from rrl_audit.model.task import Task
 from rrl_audit.reading import cells
-from rrl_audit.reading.table import Table, listed, several, unique_names
+from rrl_audit.reading.table import Table, listed, several
 from rrl_audit.study.own_model import with_classes
 from rrl_audit.study.remarks import Remarks
 
@@ -33,11 +33,10 @@ def find_columns(given: Any, table: Table) -> dict[str, str]:
     is_untitled = list(frame) == list(range(frame.shape[1]))
     titles = {}
     for title, values in frame.items():
-        added = table.find(values if hasattr(given, "iloc") else values.to_numpy(), "--proba")
-        table.extras.remove(added)  # It is a feature, which later tables must have too.
-        column = table.frame.pop(added).astype(float)
-        name = unique_names([*table.frame, title if isinstance(title, str) else "proba"])[-1]
-        table.frame[name] = column
+        given_as = title if isinstance(title, str) else "proba"
+        name = table.find(values if hasattr(given, "iloc") else values.to_numpy(), given_as)
+        table.extras.remove(name)  # It is a feature, which later tables must have too.
+        table.frame[name] = table.frame[name].astype(float)
         titles[name] = "" if is_untitled else cells.text(title)
     return titles
 
@@ -105,17 +104,13 @@ def _check_single(proba: pd.Series, is_its_class: Array, remarks: Remarks) -> No
 
 
 def _class_in(title: str, classes: list[str]) -> Any:
-    """The class whose name makes up most of a column's, or None if no single one does."""
-    fits = {  # The exact spelling settles between such classes as 1 and -1.
-        k: (len(_words(name)), len(name) * (name in title))
-        for k, name in enumerate(classes)
-        if _words(name).strip() and _words(name) in _words(title)
-    }
-    best = [k for k in fits if fits[k] == max(fits.values())]
-    return best[0] if len(best) == 1 else None
+    """The number of the longest class whose name stands in a column's title, or else None."""
+    lengths = {k: len(name) for k, name in enumerate(classes) if _words(name) in _words(title)}
+    return max(lengths, key=lengths.__getitem__, default=None)
 
 
 def _words(name: str) -> str:
-    """The words and numbers in a name, each between spaces: pLow becomes " p low "."""
+    """The words, numbers and signs in a name, each between spaces: pLow becomes " p low "."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
-    return " ".join(["", *re.findall(r"[^\W\d_]+|\d+", spaced), ""])
+    words = re.findall(r"[^\W\d_]+|\d+|[<>+]|-(?=\d)", spaced)
+    return f" {' '.join(words) or name} "

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_regressor
+from sklearn.base import is_classifier, is_regressor
 
 import rrl
 from rrl_audit.arrays import Array
@@ -156,18 +156,22 @@ def _task(options: Options, own: Own | None, table: Table, label: str, reading: 
     model = own.fitted if own else options.model
     is_estimator = hasattr(model, "predict")
     is_number = options.task == "regression" or is_estimator and is_regressor(model)
-    needs_classes = {
-        "--task classification": options.task == "classification",
-        "--catch": options.catch is not None,
-        "--proba": np.size(options.proba),
-        "--per-class": options.per_class,
-        "--edges": options.edges is not None or table.edges is not None,
-        "A classifier": not is_regressor(model) if is_estimator else model == "logistic",
-    }
-    reason = next(filter(needs_classes.get, needs_classes), None)
-    if is_number and reason:
-        raise ValueError(f"{reason} is for classes, but --task or --model asks for a regression.")
-    if is_number or not reason and is_quantity(table, label, reading):
+    needs_classes = any(
+        [
+            options.task == "classification",
+            options.catch is not None,
+            np.size(options.proba),
+            options.per_class,
+            options.edges is not None or table.edges is not None,
+            is_classifier(model) if is_estimator else model == "logistic",
+        ]
+    )
+    if is_number and needs_classes:
+        raise ValueError(
+            "The options ask for a regression, but also for what is for classes: a classifier, "
+            "--task classification, --catch, --proba, --per-class or --edges."
+        )
+    if is_number or not needs_classes and is_quantity(table, label, reading):
         return Task("number", options.risk, [], np.empty(0))
     names, classes = read_classes(table, label, reading)
     if options.catch is None:

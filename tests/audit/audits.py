@@ -2,13 +2,14 @@
 
 import warnings
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 import rrl
 from rrl_audit.options import Options
-from rrl_audit.study import delivery, methods
+from rrl_audit.study import assessment, delivery, methods, sensitivity, split
 from rrl_audit.study.problem import pose
 
 
@@ -21,6 +22,16 @@ def blobs(n, seed=0, gap=3.0, width=4):
 
 def audit(*args, **options):
     return rrl.audit(*args, progress=False, **options)
+
+
+def brief_audit(*args, n_rivals=0, **options):
+    """An audit in two folds, with no curves and only the first `n_rivals`."""
+    with (
+        patch.object(split, "N_FOLDS", 2),
+        patch.object(assessment, "choose", lambda problem: methods.choose(problem)[: 1 + n_rivals]),
+        patch.multiple(sensitivity, decay=lambda *_: [], influence=lambda *_: []),
+    ):
+        return audit(*args, **options)
 
 
 def final_model(*args, **options):
