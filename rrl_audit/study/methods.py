@@ -21,12 +21,11 @@ from rrl_audit.model.task import Task
 from rrl_audit.study import own_model
 from rrl_audit.study.comparison import losses
 from rrl_audit.study.problem import Problem
+from rrl_audit.study.split import MANY_ROWS
 
 PENALTIES = (1.0, 10, 100, 1000, 0.1)  # among which a linear model chooses
 TUNING_ROWS = 200  # with fewer the choice is luck
 BOOSTING_BUDGET = 2.5e6  # of trees a round × rows × columns: a few seconds a fold
-EARLY_STOPPING = 2500  # training rows from which it costs no accuracy, and halves the time
-MOST_TAUGHT = 1500  # texts with typos, which suffice to teach them
 
 
 class Method(NamedTuple):
@@ -106,7 +105,7 @@ def _reliable(problem: Problem, model: Any) -> Method:
         else:
             fitted.fit(X[train], y[train])
         if problem.typos:
-            taught = problem.folds.sample(train)[:MOST_TAUGHT]
+            taught = problem.folds.sample(train)
             fitted.learn_shift(problem.typos[taught].features, y[taught], X.iloc[taught], "typos")
         return Reliable(fitted)
 
@@ -142,12 +141,16 @@ def _boosting(problem: Problem, model: Any) -> Method:
     """Boosting, which is cut short where it would take far longer than all the rest."""
     task = problem.task
     names = problem.features.columns
+    labels = problem.y[problem.folds.unrepeated]
     n_trees = len(task.names) if len(task.names) > 2 else 1  # in each round
     # A tree has costs beyond those of its rows and its columns.
-    cost = n_trees * (int(problem.folds.unrepeated.sum()) + 5000)
+    cost = n_trees * (len(labels) + 5000)
     in_full = model == "boosting" or cost * (len(names) + 20) <= BOOSTING_BUDGET
+    # On many rows, stopping early costs no accuracy and halves the time. It needs every class.
+    has_rare_class = not task.is_number and min(Counter(labels).values()) < 30
+    stops_early = in_full and len(labels) >= MANY_ROWS and not has_rare_class
     # Without a penalty, the steps for one of many classes can run away.
-    settings: dict[str, Any] = {"l2_regularization": 1.0}
+    settings: dict[str, Any] = {"l2_regularization": 1.0, "early_stopping": stops_early}
     if not task.is_number:
         settings["kind"] = HistGradientBoostingClassifier
     if not in_full:
@@ -160,15 +163,8 @@ def _boosting(problem: Problem, model: Any) -> Method:
         features = problem.features.loc[train, names]
         encoding = Encoding.fit(features)
         y = problem.y[train]
-        has_rare_class = not task.is_number and min(Counter(y).values()) < 20
-        trees = fit_trees(
-            encoding.columns.read(features),
-            y,
-            encoding.columns.categorical,
-            early_stopping=in_full and len(y) > EARLY_STOPPING and not has_rare_class,
-            random_state=problem.folds.seed,
-            **settings,
-        )
+        X = encoding.columns.read(features)
+        trees = fit_trees(X, y, encoding.columns.categorical, **settings)
         return Standard(encoding, _places(task, y), trees)
 
     return Method("boosting", fit, in_full=in_full)

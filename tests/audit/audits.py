@@ -1,7 +1,8 @@
 """Small tables and audits that several tests share. An audit is slow, so each runs once."""
 
 import warnings
-from functools import cache
+from contextlib import nullcontext
+from functools import cache, partial
 from unittest.mock import patch
 
 import numpy as np
@@ -24,14 +25,18 @@ def audit(*args, **options):
     return rrl.audit(*args, progress=False, **options)
 
 
-def brief_audit(*args, n_rivals=0, **options):
-    """An audit in two folds, with no curves and only the first `n_rivals`."""
+def brief_audit(*args, n_rivals=0, curves=False, **options):
+    """An audit in two folds, with only the first `n_rivals`, and by default no curves."""
+    no_curves = patch.multiple(sensitivity, decay=lambda *_: [], influence=lambda *_: [])
     with (
         patch.object(split, "N_FOLDS", 2),
         patch.object(assessment, "choose", lambda problem: methods.choose(problem)[: 1 + n_rivals]),
-        patch.multiple(sensitivity, decay=lambda *_: [], influence=lambda *_: []),
+        nullcontext() if curves else no_curves,
     ):
         return audit(*args, **options)
+
+
+rivaled = partial(brief_audit, n_rivals=3)
 
 
 def final_model(*args, **options):

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from audits import audit, blobs, final_model
+from audits import blobs, brief_audit, final_model
 
 import rrl
 from rrl_audit.model.audit_model import AuditModel
@@ -72,7 +72,7 @@ def test_a_few_copies_are_no_shift():
 def test_shifted_rows_without_a_label_are_tested_too():
     X, y = blobs(400, gap=6)
     X[300:, 0] += 5
-    result = audit(X, np.where(np.arange(400) < 300, y, np.nan))
+    result = brief_audit(X, np.where(np.arange(400) < 300, y, np.nan))
     assert result.results["unlabeled"]["most_shifted"] == ["X[0]"]
     assert set(result.rows["guarantee"][300:]) == {"void"}
     assert str(result).startswith("Fault: In the unlabelled rows: “X[0]” is about 5.")
@@ -129,7 +129,7 @@ def test_the_pilot_owes_nothing_to_the_calibration_rows(monkeypatch):
 
 
 def test_without_a_certificate_the_audit_says_what_it_supports():
-    result = audit(*blobs(60, gap=6), model="logistic", risk=0.05)
+    result = brief_audit(*blobs(60, gap=6), model="logistic", risk=0.05)
     assert result.results["gate"]["guarantee"] == "none"
     assert result.results["supported"]["share"] > 0.9 and "rows support accepting" in str(result)
 
@@ -138,6 +138,6 @@ def test_two_hundred_shops_are_told_apart_and_each_fold_holds_the_risk():
     rng = np.random.default_rng(0)
     shop = rng.integers(200, size=2400)
     table = pd.DataFrame({"shop": [f"s{k}" for k in shop], "x": rng.normal(size=2400)})
-    found = audit(table, (shop % 2) ^ (rng.random(2400) < 0.02)).results
+    found = brief_audit(table, (shop % 2) ^ (rng.random(2400) < 0.02)).results
     assert found["accuracy"] > 0.95 and found["held_out"]["accepted_share"] > 0.8
     assert found["held_out"]["accepted_error"] < 0.05

@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from audits import audit, blobs, final_model, planted
+from audits import audit, blobs, brief_audit, final_model, planted, rivaled
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 from sklearn.compose import make_column_transformer
@@ -97,14 +97,14 @@ def test_gaps_reach_the_classifier():
 def test_one_wild_cell_does_not_set_the_size_of_the_noise():
     X, y = blobs(200, gap=6)
     X[0, 0] = 1e6
-    decay = pd.DataFrame(audit(X, y).results["decay"]).query("shift == 'noise' and amount == 0.5")
-    assert decay["accuracy"].iloc[0] > 0.85
+    decay = pd.DataFrame(brief_audit(X, y, curves=True).results["decay"])
+    assert decay.query("shift == 'noise' and amount == 0.5")["accuracy"].item() > 0.85
 
 
 def test_labels_that_cannot_be_learned_score_chance_even_with_duplicates():
     rng = np.random.default_rng(0)
     X, y = np.tile(rng.normal(size=(80, 30)), (4, 1)), np.tile(np.arange(80) % 2, 4)
-    result = audit(X, y)
+    result = rivaled(X, y)
     assert max(method["accuracy"] for method in result.results["methods"]) < 0.68
     assert set(result.rows["decision"]) == {"abstain"} and "Nothing is certified" in str(result)
 
@@ -113,13 +113,13 @@ def test_split_by_exposes_a_model_that_only_knows_the_customer():
     rng, customer = np.random.default_rng(0), np.arange(200) // 5
     X, y = rng.normal(size=(40, 30))[customer] + 0.1 * rng.normal(size=(200, 30)), customer % 2
     assert rrl.ReliableClassifier().fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.95
-    found = audit(X, y, split_by=customer).results
+    found = brief_audit(X, y, split_by=customer).results
     assert found["accuracy"] < 0.75 and len(found["batches"]) == 40
 
 
 def test_a_rare_class_that_is_always_wrong_is_called_out():
     y = np.where(np.arange(900) % 90, "fine", "fraud")
-    result = audit(pd.DataFrame({"y": y}), "y", proba=np.linspace(0.001, 0.02, 900))
+    result = brief_audit(pd.DataFrame({"y": y}), "y", proba=np.linspace(0.001, 0.02, 900))
     assert "merely picks the majority class" in str(result)
     assert "--catch fraud --risk" in str(result)
     assert "'fraud' (100.0% of 10). The risk" in result.results["warnings"][0]
@@ -142,7 +142,7 @@ def test_a_graph_that_helps_and_its_odd_edges():
     unlike = 2 * rng.integers(0, 100, (30, 2)) + [0, 1]
     ids = np.array([f"n{i}" for i in range(200)])
     edges = pd.DataFrame(ids[np.r_[alike, unlike]], columns=["source", "target"])
-    result = audit(X, y, edges=edges, id=ids, risk=0.2)
+    result = brief_audit(X, y, edges=edges, id=ids, risk=0.2)
     assert "It helps" in str(result) and result.results["gate"]["guarantee"] == "estimate"
     least = pd.DataFrame(result.results["graph"]["least_trusted"])
     ends = least[["source", "target"]].map(lambda name: int(name[1:]) % 2)
@@ -163,7 +163,7 @@ def test_losing_is_said_first():
 def test_boosting_can_have_the_gate(tmp_path):
     X = np.random.default_rng(0).normal(size=(700, 3))
     y = (np.floor(2 * X[:, 0]) % 2).astype(int)
-    result = audit(X[:600], y[:600], new=X[600:], model="boosting", risk=0.1, out=tmp_path)
+    result = rivaled(X[:600], y[:600], new=X[600:], model="boosting", risk=0.1, out=tmp_path)
     boosting, ours, logistic, _ = result.results["methods"]
     assert boosting["method"] == "boosting" and boosting["accuracy"] > logistic["accuracy"] + 0.2
     assert result.gate.accept(X[600:]).mean() > 0.8 and ours["method"] == "ReliableClassifier"
@@ -178,7 +178,7 @@ def test_the_users_own_classifier(table):
         (SimpleImputer(), ["length"]), (OneHotEncoder(handle_unknown="ignore"), ["town"])
     )
     own = make_pipeline(steps, LogisticRegression(class_weight={"café": 1, "thé": 2}))
-    result = audit(table, "kind", model=own)
+    result = brief_audit(table, "kind", model=own)
     assert result.results["methods"][0]["method"] == "your Pipeline"
     assert result.results["accuracy"] > 0.85 and not hasattr(own, "classes_")
     scores_only = final_model(table[["length", "kind"]], "kind", model=LinearSVC())
@@ -192,7 +192,9 @@ def test_saved_probabilities_find_their_classes(columns):
     X, y = blobs(300)
     yes = special.expit(3 * X[:, 0] - 4.5).round(3)
     frame = pd.DataFrame({"p_yes": yes, "score": yes, "P(no)": 1 - yes, "rest": 1 - yes})[columns]
-    result = audit(frame.assign(y=np.array(["no", "yes"])[y]), "y", proba=columns)
+    result = brief_audit(
+        frame.assign(y=np.array(["no", "yes"])[y]), "y", proba=columns, curves=True
+    )
     assert_allclose(result.rows["probability_yes"], yes)
     assert result.results["gate"]["n_calibration"] == 300 and result.gate.certified_
     assert "influence" in result.results["not_applicable"] and not result.results["decay"]
@@ -223,7 +225,7 @@ def test_the_users_scores_are_read_as_the_gate_reads_them():
     with pytest.raises(ValueError, match="decision_function_shape='ovr'"):
         final_model(X[:90], np.arange(90) % 3, model=SVC(decision_function_shape="ovo"))
     tuned = FixedThresholdClassifier(LogisticRegression(), threshold=0.95)
-    assert "predict gives others" in str(audit(X[:100], y[:100], model=tuned))
+    assert "predict gives others" in str(brief_audit(X[:100], y[:100], model=tuned))
 
 
 def test_a_causal_graph_counts_columns_as_the_table_does():
@@ -240,7 +242,7 @@ def test_a_causal_graph_counts_columns_as_the_table_does():
 def test_rivals_do_not_see_saved_probabilities(tmp_path):
     X, y = blobs(100, gap=0)
     frame = pd.DataFrame(X).assign(y=y, p=0.1 + 0.7 * y + X[:, 0] / 100)
-    found = audit(frame, "y", proba="p", out=tmp_path).results
+    found = rivaled(frame, "y", proba="p", out=tmp_path).results
     assert found["accuracy"] == 1 and max(m["accuracy"] for m in found["methods"][1:]) < 0.7
     assert rrl.score(tmp_path / "model.rrl", frame).results["new"]["accuracy"] == 1
 

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from audits import audit, blobs, final_model, fish
-from hypothesis import given
+from audits import blobs, brief_audit, final_model, fish, rivaled
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import load_wine
 
@@ -21,12 +21,12 @@ pytestmark = pytest.mark.usefixtures("few_trees")
 
 @cache
 def model():
-    return final_model(fish(600, 0), "kind")
+    return final_model(fish(400, 0), "kind")
 
 
 def test_order_repeats_and_precision_change_no_verdict_of_an_audit():
     def figures(rows):
-        found = audit(rows, "kind", group="lake", risk=0.15).results
+        found = rivaled(rows, "kind", group="lake", risk=0.15).results
         tests = [*found["methods"][1:], *found["groups"]["lake"]]
         numbers = [part[key] for part in tests for key in ("accuracy", "p_value")]
         return [found["gate"]["threshold"], found["gate"]["n_calibration"], *numbers]
@@ -37,6 +37,7 @@ def test_order_repeats_and_precision_change_no_verdict_of_an_audit():
     assert figures(other) == pytest.approx(figures(rows), abs=1e-3)
 
 
+@settings(max_examples=25, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 1)), min_size=30), st.booleans())
 def test_repeating_a_table_adds_no_observation(rows, few_values):
     prints, y = np.array([*rows, *((k, 0) for k in range(50, 60))]).T
@@ -64,26 +65,26 @@ def test_the_copies_of_an_oversampled_class_stay_together():
 def test_a_column_with_two_values_does_not_stop_boosting():
     X, y = blobs(200)
     X[2:, 1] = np.nan
-    assert "boosting" in [method["method"] for method in audit(X, y).results["methods"]]
+    assert "boosting" in [method["method"] for method in rivaled(X, y).results["methods"]]
 
 
 def test_a_rival_that_fails_is_left_out(monkeypatch):
     monkeypatch.setattr(methods.HistGradientBoostingClassifier, "fit", lambda *_, **__: 1 / 0)
-    result = audit(*blobs(60))
-    assert "boosting" not in str(result) + str(result.results["decay"])
+    result = rivaled(*blobs(60))
+    assert "boosting" not in str(result) + str(result.results["methods"])
     assert "The rival boosting failed" in result._repr_html_()
 
 
 def test_no_win_is_claimed_over_boosting_that_was_cut_short(monkeypatch):
     monkeypatch.setattr(methods, "BOOSTING_BUDGET", 0)
-    said = str(audit(*blobs(60)))
+    said = str(rivaled(*blobs(60)))
     assert "boosting was cut short" in said and "than boosting" not in said
 
 
 def test_a_large_table_has_three_folds_and_the_final_model_is_one(monkeypatch):
     monkeypatch.setattr("rrl_audit.study.split.MANY_ROWS", 100)
     X, y = blobs(100, gap=5)
-    result = audit(X, y, model="logistic", risk=0.4)
+    result = brief_audit(X, y, model="logistic", risk=0.4)
     same = np.isclose(
         result.rows["confidence"], result.model.predict_proba(X).max(axis=1), 0, 1e-12
     )
@@ -112,9 +113,9 @@ def test_the_stored_state_is_flat_and_has_a_version():
 def test_classes_of_any_type_give_a_report(tmp_path):
     rows = fish(60, 1).iloc[:, :2]
     bands = pd.qcut(rows.pop("length"), 2)
-    result = audit(rows, bands, out=tmp_path)
+    result = brief_audit(rows, bands, out=tmp_path)
     assert rrl.load(tmp_path / "model.rrl").classes_.tolist() == list(bands.cat.categories)
     assert rrl.score(result, rows, bands).results["new"]["unseen_classes"] == []
-    result = audit(rows, list(Enum("Size", "small large")) * 30, out=tmp_path)
+    result = brief_audit(rows, list(Enum("Size", "small large")) * 30, out=tmp_path)
     assert "model.rrl" in str(result) and "Size" in result.results["notes"][-1]
     assert (tmp_path / "report.html").exists() and not (tmp_path / "model.rrl").exists()

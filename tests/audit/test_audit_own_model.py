@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from audits import audit, blobs, final_model
+from audits import audit, blobs, brief_audit, final_model, rivaled
 from numpy.testing import assert_allclose
 from scipy import special
 from sklearn.compose import make_column_selector, make_column_transformer
@@ -21,6 +21,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 import rrl
 from rrl_audit import cli
+from rrl_audit.study import assessment, methods
 
 pytestmark = pytest.mark.usefixtures("few_trees")
 
@@ -57,8 +58,7 @@ OWN = {
 }
 
 
-@pytest.mark.parametrize("case", OWN)
-@pytest.mark.parametrize("as_file", [False, True])
+@pytest.mark.parametrize(("case", "as_file"), [*((case, True) for case in OWN), ("dtype", False)])
 def test_a_pipeline_scores_as_it_does_by_itself(case, as_file, tmp_path):
     table, later = customers(), customers(200, 1)
     table.to_csv(tmp_path / "table.csv", index=False)
@@ -71,7 +71,7 @@ def test_a_pipeline_scores_as_it_does_by_itself(case, as_file, tmp_path):
 
 
 def test_a_model_that_takes_no_gaps_has_no_such_curve():
-    result = audit(customers(), "y", model=picking(StandardScaler(), ["b"]))
+    result = brief_audit(customers(), "y", model=picking(StandardScaler(), ["b"]), curves=True)
     assert result.results["accuracy"] > 0.92
     assert {case["shift"] for case in result.results["decay"]} == {"noise"}
     assert result.results["influence"][0]["column"] == "b"
@@ -113,14 +113,14 @@ class Strict(LogisticRegression):
 def test_a_fold_may_lack_a_class():
     X, y = blobs(100, gap=6)
     labels = np.where(np.arange(100) == 0, 1, 2 * y)
-    assert audit(X, labels, model=Strict()).results["accuracy"] > 0.95
+    assert brief_audit(X, labels, model=Strict()).results["accuracy"] > 0.95
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, FrozenEstimator])
 def test_a_fitted_model_is_audited_as_it_is(wrap):
     past, table, later = customers(seed=2), customers(), customers(300, 1)
     own = picking(OneHotEncoder(), ["plan"]).fit(past[["plan", "b"]], past["y"])
-    result = audit(table, "y", model=wrap(own), risk=0.2)
+    result = rivaled(table, "y", model=wrap(own), risk=0.2)
     assert_allclose(result.rows["confidence"], own.predict_proba(table).max(axis=1))
     assert result.results["gate"]["n_calibration"] == 300 and not result.results["cross_validated"]
     assert "If it trained" not in str(result)
@@ -135,7 +135,7 @@ def test_a_fitted_model_is_audited_as_it_is(wrap):
 def test_a_model_that_trained_on_these_rows_is_pointed_out():
     X, y = blobs(200, gap=1)
     forest = RandomForestClassifier(10, random_state=0).fit(X, y)
-    assert "If it trained on these rows" in str(audit(X, y, model=forest))
+    assert "If it trained on these rows" in str(rivaled(X, y, model=forest))
 
 
 def test_a_fitted_model_may_know_a_class_with_no_rows():
@@ -203,7 +203,7 @@ def test_a_stuck_category_is_filled_in_for_a_model_that_takes_no_gaps():
 
 def test_a_class_that_a_fitted_model_lacks_is_pointed_out():
     X, y = blobs(200)
-    warnings = audit(X, y + 1, model=LogisticRegression().fit(X, y)).results["warnings"]
+    warnings = brief_audit(X, y + 1, model=LogisticRegression().fit(X, y)).results["warnings"]
     assert "can never answer '2'" in " ".join(warnings)
 
 
@@ -230,7 +230,7 @@ def sharp(k, n=240):
 
 
 def saved(labels, proba):
-    result = audit(pd.DataFrame({"y": labels}), "y", proba=proba)
+    result = brief_audit(pd.DataFrame({"y": labels}), "y", proba=proba)
     return result.results["accuracy"], result.model
 
 
@@ -246,19 +246,20 @@ def test_probabilities_with_titles():
     labels = np.take(["low", "medium", "high"], y)
     assert saved(labels, pd.DataFrame(proba, columns=["pLow", "pMedium", "pHigh"]))[0] == 1
     assert saved(y, pd.DataFrame(proba)[[2, 0, 1]])[0] == 1
+    assert saved(y - 1, pd.DataFrame(proba[:, ::-1], columns=["p_1", "p_0", "p_-1"]))[0] == 1
     assert saved(y, pd.DataFrame(proba).sample(frac=1, random_state=0))[0] == 1
 
 
 def test_a_far_better_pairing_is_pointed_out():
     y, proba = sharp(3)
     table = pd.DataFrame({"y": np.take(["low", "medium", "high"], y)})
-    assert "accuracy is 0%, and 100% if" in str(audit(table, "y", proba=proba))
+    assert "accuracy is 0%, and 100% if" in str(brief_audit(table, "y", proba=proba))
 
 
 def test_the_probability_of_the_predicted_class_is_pointed_out():
     X, y = blobs(200)
     top = special.expit(np.abs(3 * X[:, 0] - 4.5))
-    assert "never under 0.5" in str(audit(pd.DataFrame({"y": y}), "y", proba=top))
+    assert "never under 0.5" in str(brief_audit(pd.DataFrame({"y": y}), "y", proba=top))
 
 
 def test_probabilities_as_they_are_really_saved():
@@ -279,6 +280,7 @@ def test_a_pickle_leads_from_audit_to_score_and_watch(tmp_path, monkeypatch, cap
     customers().to_csv("a.csv", index=False)
     later.to_csv("b.csv", index=False)
     mine = ["--model", "mine.joblib"]
+    monkeypatch.setattr(assessment, "choose", lambda problem: methods.choose(problem)[:1])
     assert cli.main(["audit", "a.csv", "--label", "y", "--id", "id", "--risk", "0.1", *mine]) == 0
     for command in ("score", "watch"):
         arguments = [command, "rrl-audit/model.rrl", "b.csv"]

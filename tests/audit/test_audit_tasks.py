@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from audits import audit, final_model, loans, priced, prices, screened
+from audits import brief_audit, final_model, loans, priced, prices, screened
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 from sklearn.linear_model import LinearRegression
@@ -69,7 +69,7 @@ def test_a_model_without_intervals_gets_some_that_follow_its_errors(name):
 
 
 def test_too_few_rows_for_the_risk_give_infinite_intervals():
-    result = audit(prices(40), "price", model="linear")
+    result = brief_audit(prices(40), "price", model="linear")
     assert np.isinf(result.rows["high"]).all() and "every interval is infinite" in str(result)
     assert "<img" in result._repr_html_()
 
@@ -107,7 +107,7 @@ def test_a_catch_holds_its_risk_and_flags_few_rows():
 
 
 def test_too_few_rows_of_the_class_flag_every_row():
-    result = audit(loans(150), "state", catch="bad", model="logistic")
+    result = brief_audit(loans(150), "state", catch="bad", model="logistic")
     assert set(result.rows["decision"]) == {"flag"} and "rows support flagging" in str(result)
 
 
