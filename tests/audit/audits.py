@@ -46,6 +46,9 @@ def final_model(*args, **options):
         return delivery.deliver(problem, methods.choose(problem)[0])[0]
 
 
+quick_model = patch.object(split, "N_FOLDS", 2)(final_model)  # whose pilot takes two fits
+
+
 @cache
 def planted():
     """Row 0 has the wrong label, row 1 is far out, row 2 has no label, and site b is noisy."""

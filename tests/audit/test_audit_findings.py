@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from audits import audit, blobs, brief_audit, final_model, planted, rivaled
+from audits import audit, blobs, brief_audit, planted, quick_model, rivaled
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 from sklearn.compose import make_column_transformer
@@ -181,7 +181,7 @@ def test_the_users_own_classifier(table):
     result = brief_audit(table, "kind", model=own)
     assert result.results["methods"][0]["method"] == "your Pipeline"
     assert result.results["accuracy"] > 0.85 and not hasattr(own, "classes_")
-    scores_only = final_model(table[["length", "kind"]], "kind", model=LinearSVC())
+    scores_only = quick_model(table[["length", "kind"]], "kind", model=LinearSVC())
     assert np.mean(scores_only.predict(table) == table["kind"]) > 0.85
 
 
@@ -207,23 +207,23 @@ def test_saved_probabilities_find_their_classes(columns):
 def test_one_column_of_probabilities_is_not_taken_for_the_other_class(classes, name):
     X, y = blobs(100)
     second, labels = special.expit(3 * X[:, 0] - 4.5), np.array(classes)[y]
-    fitted = final_model(X, labels, proba=pd.Series(second, name=name))
+    fitted = quick_model(X, labels, proba=pd.Series(second, name=name))
     assert fitted.predictor.places == [1]
-    assert final_model(np.c_[second, X], labels, proba=1).predictor.places == [1]
+    assert quick_model(np.c_[second, X], labels, proba=1).predictor.places == [1]
 
 
 def test_a_table_of_probabilities_is_paired_by_its_names():
     X, y = blobs(100)
     proba = pd.DataFrame({"yes": 0.1 + 0.8 * y, "no": 0.9 - 0.8 * y})
-    assert final_model(X, np.array(["no", "yes"])[y], proba=proba).predictor.places == [1, 0]
+    assert quick_model(X, np.array(["no", "yes"])[y], proba=proba).predictor.places == [1, 0]
 
 
 def test_the_users_scores_are_read_as_the_gate_reads_them():
     X, y = blobs(1500)
-    large = final_model(1000 * (X - [1.5, 0, 0, 0]), y, model=SGDClassifier(random_state=0))
+    large = quick_model(1000 * (X - [1.5, 0, 0, 0]), y, model=SGDClassifier(random_state=0))
     assert large.gate.accept(1000 * (X - [1.5, 0, 0, 0])).mean() > 0.3
     with pytest.raises(ValueError, match="decision_function_shape='ovr'"):
-        final_model(X[:90], np.arange(90) % 3, model=SVC(decision_function_shape="ovo"))
+        quick_model(X[:90], np.arange(90) % 3, model=SVC(decision_function_shape="ovo"))
     tuned = FixedThresholdClassifier(LogisticRegression(), threshold=0.95)
     assert "predict gives others" in str(brief_audit(X[:100], y[:100], model=tuned))
 
@@ -234,7 +234,7 @@ def test_a_causal_graph_counts_columns_as_the_table_does():
     own = rrl.ReliableClassifier(causal_graph=rrl.CausalGraph([(1, 2), (2, 3)], n_nodes=4))
     frame = pd.DataFrame(X).assign(y=y)
     frame.insert(0, "unused", rng.random(600))
-    fitted = final_model(frame, "y", model=own, ignore="unused")
+    fitted = quick_model(frame, "y", model=own, ignore="unused")
     causes = fitted.diagnose(frame[:100] + [0, 0, 0, 4, 4, 0]).cause
     assert np.mean(causes == fitted.columns_.index("2")) > 0.8
 

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from audits import blobs, brief_audit, final_model, fish, rivaled
+from audits import blobs, brief_audit, fish, quick_model, rivaled
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import load_wine
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("few_trees")
 
 @cache
 def model():
-    return final_model(fish(400, 0), "kind")
+    return quick_model(fish(600, 0), "kind")
 
 
 def test_order_repeats_and_precision_change_no_verdict_of_an_audit():
@@ -53,7 +53,7 @@ def test_repeating_a_table_adds_no_observation(rows, few_values):
 def test_equal_rows_keep_their_weight():
     X, y = load_wine(return_X_y=True)
     X[::10], y[::10] = 0, 0
-    assert (final_model(X, y).predict(X[::10]) == 0).all()
+    assert (quick_model(X, y).predict(X[::10]) == 0).all()
 
 
 def test_the_copies_of_an_oversampled_class_stay_together():
@@ -81,7 +81,7 @@ def test_no_win_is_claimed_over_boosting_that_was_cut_short(monkeypatch):
     assert "boosting was cut short" in said and "than boosting" not in said
 
 
-def test_a_large_table_has_three_folds_and_the_final_model_is_one(monkeypatch):
+def test_a_large_table_has_three_folds_and_the_quick_model_is_one(monkeypatch):
     monkeypatch.setattr("rrl_audit.study.split.MANY_ROWS", 100)
     X, y = blobs(100, gap=5)
     result = brief_audit(X, y, model="logistic", risk=0.4)

@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from audits import audit, blobs, brief_audit, final_model, rivaled
+from audits import audit, blobs, brief_audit, quick_model, rivaled
 from numpy.testing import assert_allclose
 from scipy import special
 from sklearn.compose import make_column_selector, make_column_transformer
@@ -63,7 +63,7 @@ def test_a_pipeline_scores_as_it_does_by_itself(case, as_file, tmp_path):
     table, later = customers(), customers(200, 1)
     table.to_csv(tmp_path / "table.csv", index=False)
     later.iloc[:, ::-1].to_csv(tmp_path / "later.csv", index=False)
-    model = final_model(tmp_path / "table.csv" if as_file else table, "y", id="id", model=OWN[case])
+    model = quick_model(tmp_path / "table.csv" if as_file else table, "y", id="id", model=OWN[case])
     assert np.mean(model.predict(later) == later["y"]) > 0.85
     assert_allclose(model.predict_proba(tmp_path / "later.csv"), model.predict_proba(later))
     assert_allclose(model.predict_proba(later.drop(columns="id")), model.predict_proba(later))
@@ -80,10 +80,10 @@ def test_a_model_that_takes_no_gaps_has_no_such_curve():
 
 def test_a_bare_classifier_that_refuses_the_table_gets_numbers():
     later = customers(100, 1).assign(a=np.nan)
-    model = final_model(customers(), "y", model=LogisticRegression())
+    model = quick_model(customers(), "y", model=LogisticRegression())
     assert np.mean(model.predict(later) == later["y"]) > 0.85
     assert np.isfinite(model.predict_proba(later.assign(b=np.nan))).all()
-    model = final_model(customers()[["b", "y"]], "y", model=LogisticRegression())
+    model = quick_model(customers()[["b", "y"]], "y", model=LogisticRegression())
     assert model.predictor.fitted.feature_names_in_.tolist() == ["b"]
 
 
@@ -141,7 +141,7 @@ def test_a_model_that_trained_on_these_rows_is_pointed_out():
 def test_a_fitted_model_may_know_a_class_with_no_rows():
     X, y = blobs(300)
     own = LogisticRegression().fit(X, np.where(X[:, 1] > 1, 2, y))
-    assert_allclose(final_model(X, y, model=own).predict_proba(X), own.predict_proba(X))
+    assert_allclose(quick_model(X, y, model=own).predict_proba(X), own.predict_proba(X))
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_a_fitted_model_may_know_a_class_with_no_rows():
     ids=["case", "space", "stop"],
 )
 def test_a_later_category_arrives_in_the_audited_spelling(respell):
-    model = final_model(customers(), "y", model=picking(OneHotEncoder(), ["plan"]))
+    model = quick_model(customers(), "y", model=picking(OneHotEncoder(), ["plan"]))
     new = customers(seed=1)
     found = model.predict_proba(new.assign(plan=new["plan"].map(respell)))
     assert_allclose(found, model.predict_proba(new))
@@ -161,7 +161,7 @@ def test_a_file_has_the_gaps_that_pandas_finds_in_it(word, tmp_path):
     customers().replace({"plan": {"Gold": word}}).to_csv(path := tmp_path / "a.csv", index=False)
     table = pd.read_csv(path)
     fitted = picking(OneHotEncoder(), ["plan"]).fit(table[["b", "plan"]], table["y"])
-    model = final_model(path, "y", model=fitted)
+    model = quick_model(path, "y", model=fitted)
     assert (model.predict(path) == fitted.predict(table)).all()
 
 
@@ -171,7 +171,7 @@ def test_a_category_called_none_reaches_the_model_alike_from_any_table(tmp_path)
     fitted = picking(OneHotEncoder(handle_unknown="ignore"), ["plan"])
     fitted.fit(table[["b", "plan"]], table["y"])
     for audited in (table, path):
-        model = final_model(audited, "y", model=fitted, not_missing="None")
+        model = quick_model(audited, "y", model=fitted, not_missing="None")
         for later in (table, path, table.astype({"plan": "category"})):
             assert (model.predict(later) == fitted.predict(table)).all()
 
@@ -180,7 +180,7 @@ def test_an_ordered_category_keeps_its_codes_in_any_later_rows():
     table = customers().astype({"plan": pd.CategoricalDtype(["Gold", "Basic"], ordered=True)})
     codes = FunctionTransformer(lambda X: X["plan"].cat.codes.to_frame())
     new = customers(seed=1).assign(plan="BASIC")
-    model = final_model(table, "y", model=picking(codes, ["plan"]), new=new)
+    model = quick_model(table, "y", model=picking(codes, ["plan"]), new=new)
     assert set(model.predict(new[:1])) == {"stays"}
     assert set(model.predict(new.assign(plan="Gold"))) == {"leaves"}
 
@@ -188,7 +188,7 @@ def test_an_ordered_category_keeps_its_codes_in_any_later_rows():
 @pytest.mark.parametrize("name", ["b", "plan"])
 def test_a_repair_fills_an_absent_or_empty_column_for_a_model_that_takes_no_gaps(name):
     steps = make_column_transformer((OneHotEncoder(), ["plan"]), (StandardScaler(), ["b"]))
-    model = final_model(customers(600), "y", model=make_pipeline(steps, LogisticRegression()))
+    model = quick_model(customers(600), "y", model=make_pipeline(steps, LogisticRegression()))
     new = customers(seed=1)
     for rows in (new.drop(columns=name), new.assign(**{name: np.nan})):
         found = rrl.score(model, rows, repair=True).results["new"]
@@ -196,7 +196,7 @@ def test_a_repair_fills_an_absent_or_empty_column_for_a_model_that_takes_no_gaps
 
 
 def test_a_stuck_category_is_filled_in_for_a_model_that_takes_no_gaps():
-    model = final_model(customers(600), "y", model=picking(OneHotEncoder(), ["plan"]))
+    model = quick_model(customers(600), "y", model=picking(OneHotEncoder(), ["plan"]))
     found = rrl.score(model, customers(seed=1).assign(plan="Gold"), repair=True).results["new"]
     assert found["repaired"] and [fault["column"] for fault in found["faults"]] == ["plan"]
 
@@ -210,7 +210,7 @@ def test_a_class_that_a_fitted_model_lacks_is_pointed_out():
 def test_shuffled_probabilities_void_the_certificate():
     X, y = blobs(1200)
     table = pd.DataFrame(X).assign(p_1=special.expit(3 * X[:, 0] - 4.5), y=y)
-    model = final_model(table[:800], "y", proba="p_1")
+    model = quick_model(table[:800], "y", proba="p_1")
     new = table[800:].drop(columns="y")
     assert rrl.score(model, new).results["new"]["status"] in ("ok", "moved")
     shuffled = new.assign(p_1=np.random.default_rng(0).permutation(new["p_1"]))
@@ -295,14 +295,14 @@ def test_a_pickle_leads_from_audit_to_score_and_watch(tmp_path, monkeypatch, cap
 def test_another_file_is_refused_before_it_is_opened(tmp_path, monkeypatch):
     X, y = blobs(100)
     joblib.dump(LogisticRegression().fit(*blobs(100, 1)), mine := tmp_path / "mine.joblib")
-    rrl.save(final_model(X, y, model=mine), saved := tmp_path / "model.rrl")
+    rrl.save(quick_model(X, y, model=mine), saved := tmp_path / "model.rrl")
     assert rrl.score(saved, X, y, model=mine).results["new"]["accuracy"] > 0.85
     joblib.dump(LogisticRegression().fit(*blobs(100, 2)), mine)
     monkeypatch.setattr(joblib, "load", lambda *_: pytest.fail("It was opened."))
     with pytest.raises(ValueError, match="not the file that was audited"):
         rrl.score(saved, X, model=mine)
     with pytest.raises(ValueError, match="needs none"):
-        rrl.score(final_model(X, y, model="logistic"), X, model=mine)
+        rrl.score(quick_model(X, y, model="logistic"), X, model=mine)
 
 
 @pytest.mark.parametrize(
@@ -327,4 +327,4 @@ def test_lightgbm_gets_its_categories_and_its_names_from_a_file(tmp_path):
     own = lightgbm.LGBMClassifier(n_estimators=10, verbose=-1, n_jobs=1).fit(typed, past["y"])
     table.to_csv(path := tmp_path / "a.csv", index=False)
     expected = own.predict_proba(table[["plan", "net sum"]].astype({"plan": "category"}))
-    assert_allclose(final_model(path, "y", model=own).predict_proba(path), expected)
+    assert_allclose(quick_model(path, "y", model=own).predict_proba(path), expected)

@@ -1,12 +1,13 @@
 """The audit of a number and of a class to catch, and what its model file holds."""
 
 import pickle
+import re
 import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
-from audits import brief_audit, final_model, loans, priced, prices, screened
+from audits import brief_audit, final_model, loans, priced, prices, quick_model, screened
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 from sklearn.linear_model import LinearRegression
@@ -14,6 +15,7 @@ from sklearn.linear_model import LinearRegression
 import rrl
 
 pytestmark = pytest.mark.usefixtures("few_trees")
+DECIMAL = re.compile(rb"-?\d+\.\d+")
 
 
 def coverage(model, table):
@@ -118,15 +120,16 @@ def test_a_model_file_holds_no_row_and_no_rare_value(label, name, tmp_path):
     table["dear"] = table["price"] > 600
     table["agent"] = [f"agent{k % 20}" if k % 10 else f"rare{k // 20}x" for k in range(400)]
     table = table.drop(columns={"price", "dear"} - {label})
-    model = final_model(table, label, model=name, group="age", risk=0.2)
+    model = quick_model(table, label, model=name, group="age", risk=0.2)
     rrl.save(model, path := tmp_path / "model.rrl")
     with zipfile.ZipFile(path) as archive:
         content = pickle.dumps(model) + b"".join(map(archive.read, archive.namelist()))
     cells = table.select_dtypes("float").to_numpy().ravel()
     assert b"agent1" in content and not any(f"rare{k}x".encode() in content for k in range(20))
-    assert not any(
-        cell.tobytes() in content or repr(float(cell)).encode() in content for cell in cells
-    )
+    for offset in range(8):
+        stored = np.frombuffer(content, np.uint64, len(content) // 8 - 1, offset)
+        assert not np.isin(cells.view(np.uint64), stored).any()
+    assert not {repr(cell).encode() for cell in cells.tolist()} & set(DECIMAL.findall(content))
     scored = rrl.score(path, table.drop(columns=label))
     assert_array_equal(scored.rows["prediction"], model.predict(table))
 

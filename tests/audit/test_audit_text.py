@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from audits import final_model
+from audits import quick_model
 
 import rrl
 from rrl import _text
@@ -27,19 +27,19 @@ def queries():
         for opening in OPENINGS
         for ending in ENDINGS
     ]
-    return pd.DataFrame(rows).sample(260, random_state=0)
+    return pd.DataFrame(rows).sample(400, random_state=0)
 
 
 @pytest.fixture(scope="module")
 def audited(tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "model.rrl"
-    rrl.save(final_model(queries()[:200], "topic", text="query", risk=0.1), path)
+    rrl.save(quick_model(queries()[:300], "topic", text="query", risk=0.1), path)
     return path
 
 
 def test_the_gate_covers_clean_texts_and_typos(audited):
     assert rrl.load(audited).ours.shifts_ == ("typos",)
-    clean = queries()[200:]
+    clean = queries()[300:]
     for rows in (clean, clean.assign(query=rrl.shifts.typos(clean["query"], 0.05, 1))):
         scores = rrl.score(audited, rows)
         found = scores.results["new"]
@@ -52,14 +52,14 @@ def test_the_gate_covers_clean_texts_and_typos(audited):
 
 @pytest.mark.parametrize("text", [np.nan, "see the attachment"])
 def test_texts_that_are_missing_or_stuck_are_one_fault(audited, text):
-    found = rrl.score(audited, queries()[200:].assign(query=text)).results["new"]
+    found = rrl.score(audited, queries()[300:].assign(query=text)).results["new"]
     assert found["status"] == "broken" and [f["column"] for f in found["faults"]] == ["query"]
 
 
 def test_opening_downloads_nothing_and_only_the_same_encoder_is_taken(
     audited, tmp_path, monkeypatch
 ):
-    source, rows = _text._download(_text.DEFAULT_MODEL, None), queries()[200:205]
+    source, rows = _text._download(_text.DEFAULT_MODEL, None), queries()[300:305]
     (tmp_path / "onnx").mkdir()
     for name in (_text.NETWORK, _text.TOKENIZER):
         shutil.copyfile(source / name, tmp_path / name)
