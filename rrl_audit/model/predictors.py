@@ -12,11 +12,11 @@ from typing import Any, Self
 
 import joblib
 import numpy as np
-from scipy import special
 from scipy.sparse import issparse
 from sklearn.preprocessing import normalize
 
 import rrl
+from rrl._estimators.foreign import from_scores
 from rrl._estimators.trees import Trees
 from rrl._store.state import State, Stored
 from rrl_audit.arrays import Array
@@ -56,7 +56,7 @@ class Standard(Stored):
             scores = self.trees.predict(self.encoding.columns.read(rows.features))
         else:
             scores = self.encoding.indicators(rows.features) @ self.weights + self.intercept
-        return task.answers(scores if task.is_number else _softmax(scores), self.places)
+        return task.answers(scores if task.is_number else from_scores(scores), self.places)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,7 @@ class Own(Stored):
             elif hasattr(fitted, "predict_proba"):
                 outputs = fitted.predict_proba(X)
             else:
-                outputs = _softmax(fitted.decision_function(X) / self.temperature)
+                outputs = from_scores(fitted.decision_function(X) / self.temperature)
             return task.answers(np.asarray_chkfinite(outputs, float), self.places)
         except Exception as error:  # each library has errors of its own
             raise ValueError(f"The model cannot answer these rows: {error}") from error
@@ -148,9 +148,3 @@ def unpickle(path: str | os.PathLike[str], expected: str | None = None) -> tuple
         return joblib.load(io.BytesIO(content)), checksum
     except Exception as error:  # a pickle can fail in any way
         raise ValueError(f"--model: {path} cannot be opened as a pickle: {error!r}") from error
-
-
-def _softmax(scores: Array) -> Array:
-    """Two classes have one score, the log-odds of the second."""
-    scores = scores.reshape(len(scores), -1)
-    return special.softmax(scores if scores.shape[1] > 1 else np.c_[-scores, scores] / 2, axis=1)

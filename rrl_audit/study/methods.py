@@ -45,7 +45,7 @@ def choose(problem: Problem) -> list[Method]:
     elif given:
         methods.append(Method("saved probabilities", lambda train: given, trains=False))
     if not problem.features.empty:
-        model = None if given else problem.options.model
+        model: Any = None if given else problem.options.model
         built_in = [_reliable(problem, model), _linear(problem), _boosting(problem, model)]
         first = built_in.pop({"logistic": 1, "linear": 1, "boosting": 2}.get(model, 0))
         methods += [first, *built_in]
