@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from rrl._checks import Array
@@ -13,50 +12,46 @@ from rrl._structure.taxonomy import Taxonomy, lineages
 
 
 class Candidates(NamedTuple):
-    """Each row's possible answers, shape (n, levels). It gets the first that meets a threshold."""
+    """Each row's possible answers, from the narrowest. It gets the first that meets a threshold."""
 
-    names: Array  # the distinct answers
-    nodes: Array  # positions in `names`
-    odds: Array  # the log-odds of the classes below each answer, which never fall along a row
+    names: Array  # the distinct answers, and then None
+    below: Array  # (answers, classes + 1) what each holds; the last column is for other labels
+    nodes: Array  # (n, levels) positions in `names`
+    odds: Array  # (n, levels) of the classes below each answer; they never fall along a row
 
     def answers(self, cuts: Array) -> Array:
         """Each row's answer at its own threshold, or None."""
         meets = self.odds >= cuts[:, None]
         first = self.nodes[np.arange(len(cuts)), meets.argmax(axis=1)]
-        return np.append(self.names, [None])[np.where(meets.any(axis=1), first, -1)]
+        return self.names[np.where(meets[:, -1], first, -1)]
 
-    def outcomes(self, labels: Array, tree: Taxonomy | None) -> Outcomes:
-        """An answer is right if it is the label, or one of the label's ancestors."""
-        position = {name: k for k, name in enumerate(self.names)}
-        which, distinct = pd.factorize(labels)
-        right = np.zeros((len(distinct), len(self.names)), dtype=bool)
-        for k, label in enumerate(distinct.tolist()):
-            path = [label, *(tree.ancestors(label) if tree is not None and label in tree else ())]
-            right[k, [position[name] for name in path if name in position]] = True
-        wrong = np.where(right[which[:, None], self.nodes], -np.inf, self.odds)
-        return Outcomes(self.odds[:, -1], wrong.max(axis=1))
+    def outcomes(self, truth: Array, offsets: Array) -> Outcomes:
+        """An answer is right if it holds the true class. Each row's odds lose its offset."""
+        odds = (self.odds - offsets[:, None]).round(DECIMALS)
+        is_right = self.below[self.nodes, truth[:, None]]
+        return Outcomes(odds[:, -1], np.where(is_right, -np.inf, odds).max(axis=1), odds)
 
 
 def candidate_answers(scores: ClassScores, tree: Taxonomy | None) -> Candidates:
     """Each row's top class and its ancestors, but for those that hold every class."""
     classes = scores.classes.tolist()
-    top = scores.top
-    odds = [scores.odds[np.arange(len(top)), top]]
-    if tree is None:
-        return Candidates(np.fromiter(classes, object), top[:, None], odds[0][:, None])
-    paths = lineages(tree, classes)
+    paths = [[name] for name in classes] if tree is None else lineages(tree, classes)
     vacuous = set(paths[0][1:]).intersection(*paths)
-    paths = [[node for node in path if node not in vacuous] for path in paths]
-    position = {node: k for k, node in enumerate(dict.fromkeys(n for path in paths for n in path))}
-    depth = max(map(len, paths))
-    # A short path repeats its last node.
-    nodes = np.array([[position[n] for n in (path + path[-1:] * depth)[:depth]] for path in paths])
-    below = np.zeros((len(position), len(classes)), dtype=bool)
-    below[nodes, np.arange(len(classes))[:, None]] = True
+    depth = max(map(len, paths)) - len(vacuous)
+    position: dict = {}
+    nodes = np.zeros((len(classes), depth), dtype=int)
+    for row, path in zip(nodes, paths, strict=True):
+        for level, name in enumerate(path[: len(path) - len(vacuous)]):
+            row[level:] = position.setdefault(name, len(position))  # a short path repeats its end
+    below = np.zeros((len(position), len(classes) + 1), dtype=bool)
+    below[nodes.T, range(len(classes))] = True
 
-    log_proba = special.log_expit(scores.odds)
-    for node in nodes[top, 1:].T:
-        inside = special.logsumexp(np.where(below[node], log_proba, -np.inf), axis=1)
-        outside = special.logsumexp(np.where(below[node], -np.inf, log_proba), axis=1)
+    nodes = nodes[scores.prediction]
+    odds = [scores.odds_of(scores.prediction)]
+    for node in nodes.T[1:]:
+        inside, outside = (
+            special.logsumexp(np.where(part, special.log_expit(scores.odds), -np.inf), axis=1)
+            for part in (below[node, :-1], ~below[node, :-1])
+        )
         odds.append(np.maximum(odds[-1], (inside - outside).round(DECIMALS)))
-    return Candidates(np.fromiter(position, object), nodes[top], np.column_stack(odds))
+    return Candidates(np.fromiter([*position, None], object), below, nodes, np.transpose(odds))

@@ -2,57 +2,90 @@
 
 import warnings
 import zlib
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from rrl import _frames
 from rrl._estimators.foreign import in_order
-from rrl._frames import names_of
-from rrl._guarantees.changes import Checksums, Watcher
-from rrl._guarantees.wrapped import in_order_of
+from rrl._guarantees.changes import Checksums, checksums
+from rrl._store.state import State, Stored
 from rrl._structure.graph import Graph
 
 
-class Guarantee(Watcher):
-    """The base of the sets, the regions and the gate."""
+class Guarantee(Stored):
+    """A promise about one fitted model, one graph or none, and one order of the columns.
+
+    The model's checksums are compared only within one process. It is stored with its guarantee,
+    so the guarantee stores only whether it had changed, and takes new checksums when it is opened.
+    """
 
     _version = 2
+    _wraps = "model"  # the attribute that holds it
     _had_graph: bool
     _graph: int | None  # its checksum, where that is known
     _names: list[Any] | None = None  # of the calibration rows' columns
+    _volatile: tuple[int, ...] = ()  # the model's parts that change when it answers
+    _was_changed = False
 
-    def _in_order(self, X: Any) -> Any:
-        """`X` with its columns as the model was fitted, or else as they were calibrated."""
-        return in_order_of(in_order(X, getattr(self, self._wraps)), self._names)
+    @property
+    def _wrapped(self) -> Any:
+        return getattr(self, self._wraps)
 
-    def _remember(
-        self, graph: Graph | None, X: Any = None, before: Checksums | None = None
-    ) -> None:
-        """Make the promise one about the model as it is now, `graph`, and the columns of `X`."""
-        self._watch(before)
+    @cached_property
+    def _checksums(self) -> Checksums:
+        return checksums(self._wrapped)
+
+    def _watch(self) -> None:
+        """Take the model as it is now."""
+        self._checksums = checksums(self._wrapped)
+        self._was_changed = False
+
+    def _remember(self, graph: Graph | None, X: Any, before: Checksums | None = None) -> None:
+        """End a calibration on `graph` and `X`. The model was as `before` when it began."""
+        self._watch()
+        self._volatile = tuple(dict(self._checksums.items() - before.items())) if before else ()
         self._had_graph = graph is not None
-        self._graph = graph_checksum(graph)
-        self._names = names_of(X)
+        self._graph = _graph_checksum(graph)
+        self._names = _frames.names_of(X)
+
+    def _model_changed(self) -> bool:
+        now = checksums(self._wrapped)
+        paths = now.keys() & self._checksums.keys() - set(self._volatile)
+        return self._was_changed or any(now[path] != self._checksums[path] for path in paths)
+
+    def _check_calibrated(self) -> None:
+        if not hasattr(self, "_had_graph"):
+            raise RuntimeError(f"Call calibrate on this {type(self).__name__} first.")
 
     def _applies(self, graph: Graph | None, otherwise: str) -> bool:
         """False, with a warning, unless the model and the graph are those of the calibration."""
-        name = type(self).__name__
-        if not hasattr(self, "_had_graph"):
-            raise RuntimeError(f"Call calibrate on this {name} first.")
+        self._check_calibrated()
         if self._model_changed():
-            cause = f"The {self._wraps} has changed since this {name} was calibrated"
+            cause = f"The {self._wraps} has changed since it was calibrated"
         elif self._had_graph != (graph is not None):
-            then, now = ("with", "none") if graph is None else ("without", "one")
-            cause = f"This {name} was calibrated {then} a graph, and now has {now}"
-        elif self._graph not in (graph_checksum(graph), None):
-            cause = f"The graph has changed since this {name} was calibrated"
+            cause = f"This was calibrated {'with' if self._had_graph else 'without'} a graph"
+        elif self._graph not in (_graph_checksum(graph), None):
+            cause = "The graph has changed since it was calibrated"
         else:
             return True
         warnings.warn(f"{cause}, so {otherwise}. Call calibrate again.", stacklevel=3)
         return False
 
+    def _in_order(self, X: Any) -> Any:
+        """`X` with its columns as they were calibrated, as some models read by position."""
+        return _frames.in_order(in_order(X, self._wrapped), self._names)
 
-def graph_checksum(graph: Graph | None) -> int | None:
+    def __getstate__(self) -> State:
+        return super().__getstate__() | {"_was_changed": self._model_changed()}
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        self._checksums  # noqa: B018 (taken now, before anyone can refit the model)
+
+
+def _graph_checksum(graph: Graph | None) -> int | None:
     if graph is None:
         return None
     if not isinstance(graph, Graph):

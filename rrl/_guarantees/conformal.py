@@ -1,7 +1,6 @@
 """Split conformal prediction, for labels and for representations."""
 
 import warnings
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,21 +11,17 @@ from rrl._estimators.foreign import in_order
 from rrl._estimators.intervals import conformal_quantile, rows_needed
 from rrl._guarantees.base import Guarantee
 from rrl._guarantees.changes import checksums
-from rrl._guarantees.groups import as_attribute, find_groups, for_rows, listed, split_groups
-from rrl._guarantees.scores import SLACK, check_scores, read_scores
-from rrl._guarantees.wrapped import (
-    count_classes,
-    encoding,
-    label_columns,
-    neglected,
-)
+from rrl._guarantees.ids import listed
+from rrl._guarantees.scores import SLACK
+from rrl._guarantees.strata import ClassGuarantee, Labelled
+from rrl._guarantees.wrapped import encoding
 from rrl._labels import as_mask, check_index
 from rrl._structure.graph import Graph
 
 ZERO_RADIUS = 1e-6  # a Mahalanobis distance below this is rounding
 
 
-class PredictionSets(Guarantee):
+class PredictionSets(ClassGuarantee):
     """Conformal prediction sets, which hold the true label with probability at least `coverage`.
 
     The promise is an average over calibration sets and over new rows exchangeable with the
@@ -62,10 +57,6 @@ class PredictionSets(Guarantee):
 
     __module__ = "rrl"
 
-    threshold_: float | Array
-    groups_: Array | None = None
-    _cut: float | Array  # `threshold_` as log-odds, less the slack
-
     def __init__(self, model: Any, coverage: float = 0.9, per_class: bool = False) -> None:
         self.model = model
         self.coverage = coverage
@@ -85,28 +76,15 @@ class PredictionSets(Guarantee):
         `groups` names each row's group, such as its site. The promise then holds within each.
         """
         check_share(self.coverage, "coverage")
-        check_index(X, y=y, labeled=labeled, groups=groups)
         before = checksums(self.model)
         X = in_order(X, self.model)
-        scores = read_scores(self.model, X, graph)
-        classes = scores.classes
-        check_scores(self.model, X, graph, scores)
-        mask, _, truth = label_columns(classes, y, labeled, len(scores.proba))
-        names, members = split_groups(groups, mask)
-        strata = [
-            [rows[truth[rows] == k] for k in range(len(classes))] if self.per_class else [rows]
-            for rows in members
-        ]
-        own_proba = np.where(truth >= 0, scores.proba[mask, truth], -np.inf)
-        own_odds = np.where(truth >= 0, scores.odds[mask, truth], -np.inf)
-        cuts = self._lowest_covered(own_odds, strata) - SLACK  # which can only add coverage
-        thresholds = self._lowest_covered(own_proba, strata)
-        self.groups_ = names
-        self.threshold_ = as_attribute(thresholds, names, self.per_class)
-        self._cut = as_attribute(cuts, names, self.per_class)
+        rows = self._labelled(X, y, graph, labeled, groups)
         self._remember(graph, X, before)
-        missed = np.concatenate([r[own_odds[r] < cuts[g, 0]] for g, r in enumerate(members)])
-        if message := self._caution(classes, cuts, truth, missed):
+        self.groups_ = rows.names
+        self.threshold_ = self._as_attribute(self._lowest_covered(rows.scores.proba, rows))
+        cuts = self._lowest_covered(rows.scores.odds, rows) - SLACK  # which can only add coverage
+        self._cuts = np.vstack([cuts, cuts[0] - np.inf])
+        if message := self._caution(rows, cuts):
             warnings.warn(message, stacklevel=2)
         return self
 
@@ -114,33 +92,34 @@ class PredictionSets(Guarantee):
         self, X: Any, *, graph: Graph | None = None, groups: ArrayLike | None = None
     ) -> Array:
         """Booleans of shape (n, classes), with columns in the order of ``model.classes_``."""
-        check_index(X, groups=groups)
-        applies = self._applies(graph, "every set holds every label")
-        odds = read_scores(self.model, self._in_order(X), graph).odds
-        found = find_groups(self.groups_, groups, len(odds), "their sets hold every label")
-        return (odds >= for_rows(self._cut, self.groups_, found, -np.inf)) | (not applies)
+        scores, group = self._read(X, graph, groups, "every set holds every label")
+        return scores.odds >= self._cuts[group]
 
-    def _lowest_covered(self, values: Array, strata: list[list[Array]]) -> Array:
-        """The conformal quantile of `values` from the top, for each stratum of each group."""
-        quantile = partial(conformal_quantile, coverage=self.coverage)
-        return -np.array([[quantile(-values[rows]) for rows in group] for group in strata])
+    def _lowest_covered(self, values: Array, rows: Labelled) -> Array:
+        """The conformal quantile of the labels' `values`, from the top, by group and stratum."""
+        scores = np.where(rows.truth < 0, np.inf, -values[np.arange(len(values)), rows.truth])
+        table = []
+        for members in rows.members:
+            parts = [scores[members[stratum]] for stratum in self._strata(rows, members)]
+            table.append([conformal_quantile(part, self.coverage) for part in parts])
+        return -np.array(table)
 
-    def _caution(self, classes: Array, cuts: Array, truth: Array, missed: Array) -> str | None:
-        """What the promise lacks or hides, given the calibration rows that it has `missed`."""
+    def _caution(self, rows: Labelled, cuts: Array) -> str | None:
+        """What the promise lacks or hides, as seen on the calibration rows."""
         if (full := np.isinf(cuts)).any():
-            short = self.groups_ is not None and listed(self.groups_[full.any(axis=1)].tolist())
-            held = classes[full.any(axis=0)].tolist() if self.per_class else "every label"
+            names = rows.names
+            where = "" if names is None else f" in {listed(names[full.any(axis=1)].tolist())}"
+            held = (
+                rows.scores.classes[full.any(axis=0)].tolist() if self.per_class else "every label"
+            )
             return (
                 f"{coverage_needs(self.coverage)}{' of each class' * self.per_class} to calibrate, "
-                f"with labels that the model knows. So sets{f' in {short}' if short else ''} "
-                f"always hold {held}. Of {len(truth)} labels, {np.sum(truth < 0)} are unknown."
+                f"and enough labels that the model knows. So sets{where} always hold {held}."
             )
-        sizes = count_classes(truth, len(classes))
-        poor = neglected(
-            sizes, sizes, count_classes(truth[missed], len(classes)), 1 - self.coverage
-        )
-        message = f"The sets cover overall but often miss {classes[poor].tolist()}."
-        return f"{message} Use per_class=True." if poor.any() and not self.per_class else None
+        missed = rows.scores.odds_of(rows.truth) < cuts[rows.group, 0]
+        if not self.per_class and (poor := rows.neglected(True, missed, 1 - self.coverage)):
+            return f"The sets cover overall but often miss {poor}. Use per_class=True."
+        return None
 
 
 class ConfidenceRegions(Guarantee):
@@ -178,8 +157,6 @@ class ConfidenceRegions(Guarantee):
     __module__ = "rrl"
 
     _wraps = "encoder"
-
-    radius_: float
 
     def __init__(self, encoder: Any, coverage: float = 0.9) -> None:
         self.encoder = encoder

@@ -27,20 +27,21 @@ class ErrorCurve(NamedTuple):
         center = np.average(x, weights=examples.weights)
         spread = max(x.std(), SLACK)
         # A light wrong row and a light right one, so that there are both.
-        inputs = np.r_[(x - center) / spread, 0, 0]
+        inputs = np.r_[(x - center) / spread, 0, 0][:, None]
         wrong = np.r_[examples.errors, True, False]
-        weights = np.r_[examples.weights, np.full(2, examples.weights.min() / 3)]
+        weights = np.r_[examples.weights, [examples.weights.min() / 3] * 2]
         # The penalty only keeps the slope finite if one score parts the errors.
-        model = LogisticRegression(C=100, tol=1e-6).fit(inputs[:, None], wrong, weights)
+        model = LogisticRegression(C=100, solver="newton-cholesky").fit(inputs, wrong, weights)
+        if model.coef_ > 0:  # the score tells nothing
+            model.fit(0 * inputs, wrong, weights)
         slope = model.coef_.item() / spread
-        untested = float(np.min(examples.scores)) - SLACK
-        if slope >= 0:  # the score tells nothing
-            return cls(float(special.logit(np.average(wrong, weights=weights))), 0.0, untested)
-        return cls(float(model.intercept_.item() - slope * center), float(slope), untested)
+        return cls(model.intercept_.item() - slope * center, slope, examples.scores.min())
 
     def __call__(self, scores: Array) -> Array:
         fitted = special.expit(self.intercept + self.slope * _tamed(scores))
-        return np.where(scores < self.untested, np.maximum(fitted, special.expit(-scores)), fitted)
+        return np.where(
+            scores < self.untested - SLACK, np.maximum(fitted, special.expit(-scores)), fitted
+        )
 
     def cut(self, scores: Array, risk: float, payment: float = 0) -> float:
         """The lowest cut at which rows like these stay `payment` errors a row under the risk.

@@ -9,18 +9,18 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from rrl._checks import Array
 from rrl._guarantees.scores import DECIMALS, SLACK
 
 # These bear on how much is accepted. The certificate holds for any values.
-_MAX_SEQUENCES = 4
-_SEQUENCE_RATIO = 3  # one more for each such factor between the rows at hand and the rows needed
-_LAST_START = 0.7  # as a share of the rows
-_PILOT_SHARE = 0.1  # of the rows, set aside to place the starts
-_PILOT_MARGIN = 0.7  # in standard errors, so that three starts in four have the rows they need
-_NEAR_TIES = 20  # the most values into which rounding may split the score of equal rows
+MAX_SEQUENCES = 4
+SEQUENCE_RATIO = 3  # one more for each such factor between the rows at hand and the rows needed
+LAST_START = 0.7  # as a share of the rows
+ASIDE = 0.1  # the share of the rows that is set aside to place the starts
+ASIDE_MARGIN = 0.7  # in standard errors, so that three starts in four have the rows they need
+NEAR_TIES = 20  # the most values into which rounding may split the score of equal rows
 
 EVERYTHING = -1e6  # a threshold below every score
 
@@ -30,9 +30,77 @@ class Outcomes(NamedTuple):
 
     answered: Array
     wrong: Array  # minus infinity if its answer is never wrong
+    levels: Array  # (n, answers) every threshold at which its answer changes
 
     def of(self, rows: Array) -> "Outcomes":
-        return Outcomes(self.answered[rows], self.wrong[rows])
+        return Outcomes(*(values[rows] for values in self))
+
+
+class Evidence(NamedTuple):
+    """The calibration rows of one group. The risk must hold in each stratum of each copy.
+
+    Starts are placed by rows that are set aside, or else by rank. By rank there must be one copy,
+    and a row must be wrong at every threshold that answers it, or at none.
+    """
+
+    copies: list[Outcomes]  # clean, then under each shift
+    strata: list[Array]
+    sets_aside: bool
+    seed: int
+    pilot: Array | None = None  # whether each of some other rows is wrong, from the surest down
+
+    @property
+    def size(self) -> int:
+        """The rows of the smallest stratum."""
+        return min(map(len, self.strata))
+
+    def cut(self, risk: float, delta: float, floor: float = -np.inf) -> float:
+        """A low certified threshold over the `floor`, or infinity if there is none.
+
+        A threshold between a score that passed and the next lower one accepts the same rows, so it
+        passed the same tests. There, no row's answer depends on its score's last bits.
+        """
+        if self.size < rows_needed(risk, delta):
+            return np.inf
+        scores = np.unique(np.append([copy.levels for copy in self.copies], [-np.inf, EVERYTHING]))
+        passed = self.certified(scores[scores > floor], risk, delta)
+        # A sequence may start by accepting everything. Otherwise we stop at some row's score.
+        passed = passed[(passed > EVERYTHING) | (scores[2] not in passed)][:NEAR_TIES]
+        if not len(passed):
+            return np.inf
+        gaps = passed - scores[np.searchsorted(scores, passed) - 1]
+        slack = np.minimum(gaps / 2, SLACK)
+        return max((passed - slack)[slack.argmax()], floor)
+
+    def certified(self, thresholds: Array, risk: float, delta: float) -> Array:
+        """Those of the `thresholds` that some sequence passes."""
+        rng = np.random.default_rng(self.seed)
+        copies = self.copies
+        tested = np.ones(len(copies[0].answered), dtype=bool)
+        n_tested = self.size * (1 - ASIDE * self.sets_aside)
+        sizes = start_sizes(n_tested, risk, delta, self.pilot)
+        reached = []
+        if self.sets_aside:
+            for rows in self.strata:
+                aside = rng.choice(rows, int(ASIDE * len(rows)), replace=False)
+                tested[aside] = False
+                ranks = _likely_ranks(sizes / (len(rows) - len(aside)), len(aside))
+                reached += [_at_ranks(copy.answered[aside], ranks) for copy in copies]
+        else:
+            tie_break = rng.random(len(tested)) * 10.0**-DECIMALS / 2
+            answered, wrong, levels = copies[0]
+            copies = [Outcomes(answered + tie_break, wrong + tie_break, levels)]
+            for rows in self.strata:
+                reached.append(np.nextafter(_at_ranks(copies[0].answered[rows], sizes + 1), np.inf))
+
+        # Rows of no stratum, whose class the model never saw, still count toward the whole.
+        parts = [tested, *(rows[tested[rows]] for rows in self.strata)]
+        tests = [copy.of(rows) for copy in copies for rows in parts]
+        passed = np.zeros(len(thresholds), dtype=bool)
+        for start in np.min(reached, axis=0):
+            end = max(first_failure(test, start, risk, delta / len(sizes)) for test in tests)
+            passed |= (end < thresholds) & (thresholds <= start)
+        return thresholds[passed]
 
 
 def rows_needed(risk: float, delta: float) -> int:
@@ -40,73 +108,12 @@ def rows_needed(risk: float, delta: float) -> int:
     return math.ceil(math.log(delta) / math.log1p(-risk))
 
 
-def certified(
-    scores: Array,
-    copies: list[Outcomes],
-    strata: list[Array],
-    risk: float,
-    delta: float,
-    seed: int,
-    sets_aside: bool,
-    share: float | None = None,
-) -> Array:
-    """The `scores` at which the risk is certified, in each stratum of each copy of the rows.
-
-    One sequence starts by accepting a `share` that does not depend on these rows, or else several
-    start at fixed sizes. The starts are placed by rows that are set aside, or else by rank. By rank
-    there must be one copy, and a row must be wrong at every threshold that answers it, or at none.
-    """
-    rng = np.random.default_rng(seed)
-    fewest = min(map(len, strata))
-    tested = np.ones(len(copies[0].answered), dtype=bool)
-    n_tested = fewest * (1 - _PILOT_SHARE * sets_aside)
-    sizes = _start_sizes(n_tested, risk, delta)
-    if share is not None:
-        sizes = np.array([int(share * n_tested)])
-    if sets_aside:
-        reached = []
-        for rows in strata:
-            aside = rng.choice(rows, int(_PILOT_SHARE * len(rows)), replace=False)
-            tested[aside] = False
-            ranks = _pilot_ranks(sizes / max(len(rows) - len(aside), 1), len(aside))
-            reached += [_at_ranks(copy.answered[aside], ranks) for copy in copies]
-        starts = np.min(reached, axis=0)
-    else:
-        [only] = copies
-        tie_break = rng.random(len(tested)) * 10.0**-DECIMALS / 2
-        copies = [Outcomes(only.answered + tie_break, only.wrong + tie_break)]
-        reached = [_at_ranks(copies[0].answered[rows], sizes + 1) for rows in strata]
-        starts = np.nextafter(np.min(reached, axis=0), np.inf)
-
-    tests = [copy.of(rows[tested[rows]]) for copy in copies for rows in strata]
-    if sum(map(len, strata)) < len(tested):  # rows of no stratum still count toward the whole
-        tests += [copy.of(tested) for copy in copies]
-    # A sequence may start by accepting everything. Elsewhere we stop at a score that some row had.
-    scores = np.r_[scores, EVERYTHING]
-    passed = np.zeros(len(scores), dtype=bool)
-    for first in starts:
-        end = max(_first_failure(test, first, risk, delta / len(starts)) for test in tests)
-        passed |= (end < scores) & (scores <= first)
-    passed[-1] &= not passed[scores[:-1].argmin()]
-    return scores[passed]
+def most_errors(n_rows: Array | int, risk: float, level: float) -> Array:
+    """The most errors with which this many accepted rows pass a test. It may be -1."""
+    return stats.binom.ppf(level, n_rows, risk).astype(int) - 1
 
 
-def with_slack(passed: Array, scores: Array) -> float:
-    """A low certified threshold that lies clear of all the `scores`, or infinity if none `passed`.
-
-    A threshold between a score that passed and the next lower one accepts the same calibration
-    rows, so it passed the same tests. There, no row's answer depends on its score's last bits.
-    """
-    if not len(passed):
-        return np.inf
-    lowest = np.unique(passed)[:_NEAR_TIES]
-    levels = np.r_[-np.inf, np.unique(scores)]
-    gaps = lowest - levels[np.searchsorted(levels, lowest) - 1]
-    slack = np.minimum(gaps / 2, SLACK)
-    return float((lowest - slack)[slack.argmax()])
-
-
-def _first_failure(test: Outcomes, start: float, risk: float, level: float) -> float:
+def first_failure(test: Outcomes, start: float, risk: float, level: float) -> float:
     """The strictest threshold from `start` on whose p-value is over `level`, or minus infinity."""
     answered = np.sort(-test.answered)
     wrong = np.sort(-test.wrong[np.isfinite(test.wrong)])
@@ -116,22 +123,32 @@ def _first_failure(test: Outcomes, start: float, risk: float, level: float) -> f
     return -steps[special.bdtr(errors, accepted, risk) > level].min(initial=np.inf)
 
 
-def _start_sizes(n_rows: float, risk: float, delta: float) -> Array:
-    """How many rows each sequence should accept at its start."""
-    n_rows = max(n_rows, 1)
-    factors = math.log(n_rows / rows_needed(risk, delta), _SEQUENCE_RATIO)
-    n_sequences = int(np.clip(1 + factors, 1, _MAX_SEQUENCES))
+def start_sizes(n_rows: float, risk: float, delta: float, pilot: Array | None = None) -> Array:
+    """How many rows each sequence should accept at its start.
+
+    With a pilot there is one sequence. A start that is too strict fails for want of rows, and one
+    that is too loose for its errors, so it takes the size that is likely to pass, by the pilot.
+    """
+    if pilot is not None:
+        n_pilot = np.linspace(1, len(pilot), 100, dtype=int)
+        errors = pilot.cumsum()[n_pilot - 1]
+        sizes = (n_pilot * n_rows // len(pilot)).astype(int)
+        allowed = most_errors(sizes, risk, delta)
+        chances = stats.betabinom.cdf(allowed, sizes, errors + 1, n_pilot - errors + 1)
+        return sizes[[np.argmax(chances * np.sqrt(sizes))]]
+    factors = math.log(n_rows / rows_needed(risk, delta), SEQUENCE_RATIO)
+    n_sequences = int(np.clip(1 + factors, 1, MAX_SEQUENCES))
     fewest = rows_needed(risk, delta / n_sequences)
-    return np.geomspace(fewest, _LAST_START * n_rows, n_sequences).round().astype(int)
+    return np.geomspace(fewest, LAST_START * n_rows, n_sequences).round().astype(int)
 
 
-def _pilot_ranks(shares: Array, n_rows: int) -> Array:
+def _likely_ranks(shares: Array, n_rows: int) -> Array:
     """The ranks among `n_rows` whose scores are likely to accept these `shares` of other rows."""
     shares = shares.clip(max=1)
-    margin = _PILOT_MARGIN * np.sqrt(n_rows * shares * (1 - shares))
+    margin = ASIDE_MARGIN * np.sqrt(n_rows * shares * (1 - shares))
     return np.ceil(n_rows * shares + margin + 0.5).astype(int)
 
 
 def _at_ranks(scores: Array, ranks: Array) -> Array:
     """The scores at these ranks, counted from 1 at the top. Past the last, all are accepted."""
-    return np.r_[np.sort(scores)[::-1], EVERYTHING][ranks.clip(max=len(scores) + 1) - 1]
+    return np.r_[np.sort(scores)[::-1], EVERYTHING].take(ranks - 1, mode="clip")

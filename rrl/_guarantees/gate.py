@@ -2,7 +2,7 @@
 
 import warnings
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -12,27 +12,20 @@ from scipy import special
 from rrl._checks import Array, Seed, as_rng, check_share
 from rrl._estimators.foreign import in_order
 from rrl._guarantees.backoff import candidate_answers
-from rrl._guarantees.base import Guarantee
 from rrl._guarantees.changes import checksums
-from rrl._guarantees.evidence import Evidence
-from rrl._guarantees.fixed_sequence import rows_needed
-from rrl._guarantees.groups import as_attribute, find_groups, for_rows, listed, split_groups
-from rrl._guarantees.scores import ClassScores, check_scores, differs_from_predict, read_scores
+from rrl._guarantees.fixed_sequence import Evidence, rows_needed
+from rrl._guarantees.ids import as_values, listed
+from rrl._guarantees.scores import DECIMALS, ClassScores, differs_from_predict, read_scores
 from rrl._guarantees.shifted import Shift, shifted
-from rrl._guarantees.wrapped import (
-    count_classes,
-    is_rare,
-    label_columns,
-    neglected,
-)
-from rrl._labels import check_index
+from rrl._guarantees.strata import ClassGuarantee, Labelled
+from rrl._labels import class_numbers
 from rrl._structure.graph import Graph
 from rrl._structure.taxonomy import Taxonomy
 
 NEGLIGIBLE = 0.1  # of the risk: `predict` may differ from the top class on so few accepted rows
 
 
-class SelectiveClassifier(Guarantee):
+class SelectiveClassifier(ClassGuarantee):
     """Accept confident rows, certifying that the error among them is at most `risk`.
 
     The certificate holds with probability `confidence_level` over calibration sets: for clean
@@ -89,15 +82,7 @@ class SelectiveClassifier(Guarantee):
 
     __module__ = "rrl"
 
-    threshold_: float | Array
-    answer_threshold_: float | Array
-    groups_: Array | None = None
-    rows_needed_: int
-    lowest_risk_: float | None
     taxonomy: Taxonomy | None = None
-    _certified: bool
-    _cut: float | Array  # `threshold_` as log-odds, which stay apart where it is 1
-    _answer_cut: float | Array
 
     def __init__(
         self,
@@ -119,8 +104,6 @@ class SelectiveClassifier(Guarantee):
     @property
     def certified_(self) -> bool:
         """Whether the gate has a certificate for its model as it is now."""
-        if not hasattr(self, "_certified"):
-            raise AttributeError("certified_ is set by calibrate.")
         return self._certified and not self._model_changed()
 
     @certified_.setter
@@ -136,7 +119,7 @@ class SelectiveClassifier(Guarantee):
         graph: Graph | None = None,
         labeled: ArrayLike | None = None,
         groups: ArrayLike | None = None,
-        pilot: Sequence[Any] | None = None,
+        pilot: tuple | None = None,
     ) -> Self:
         """Find the lowest certified threshold, on the rows that `labeled` marks, or on all.
 
@@ -148,11 +131,10 @@ class SelectiveClassifier(Guarantee):
         and their certificates hold all at once.
 
         `pilot` is ``(probabilities, y)`` for held-out rows other than these, such as the training
-        rows under ``cross_val_predict``, and then their probabilities under each shift. It says
-        where the test should start, so that more is accepted. A poor pilot cannot make the
-        certificate false.
+        rows under ``cross_val_predict``, with the hardest shift if there are any. It says where the
+        test should start, so that more is accepted. A poor pilot cannot make the certificate
+        false. It is not used with `per_class`, or for the categories of a taxonomy.
         """
-        check_index(X, y=y, labeled=labeled, groups=groups)
         check_share(self.risk, "risk")
         check_share(self.confidence_level, "confidence_level")
         if not isinstance(shifts, Iterable):
@@ -161,38 +143,51 @@ class SelectiveClassifier(Guarantee):
         rng = np.random.default_rng(as_rng(self.random_state).integers(2**63))
         before = checksums(self.model)
         X = in_order(X, self.model)
-        clean = read_scores(self.model, X, graph)
-        check_scores(self.model, X, graph, clean)
-        differs = differs_from_predict(self.model, X, graph, clean)
-        mask, labels, truth = label_columns(clean.classes, y, labeled, len(clean.proba))
-        names, members = split_groups(groups, mask)
-        copies = [clean.of(mask)]
-        for shift in shifts:
-            if callable(shift) or shift != 0:
-                moved = read_scores(self.model, shifted(X, shift, rng), graph)
-                if len(moved.proba) != len(mask):
-                    raise ValueError(f"A shift turned {len(mask)} rows into {len(moved.proba)}.")
-                copies.append(moved.of(mask))
+        rows = self._labelled(X, y, graph, labeled, groups)
+        differs = differs_from_predict(self.model, X, graph, rows.scores)
+        copies = [rows.scores]
+        copies += [read_scores(self.model, shifted(X, s, rng), graph) for s in shifts if s != 0]
+        if lengths := {len(copy.proba) for copy in copies} - {len(rows.truth)}:
+            raise ValueError(f"A shift turned {len(rows.truth)} rows into {min(lengths)}.")
+        pilot_errors = _errors_by_rank(pilot, rows.scores.classes) if pilot else None
 
+        # Per class, a prediction of a common class must be surer than one of a rare class.
+        sizes = rows.class_sizes().clip(min=1)
+        offsets = special.logit(sizes / sizes.sum()).round(DECIMALS) * self.per_class
         seed = int(rng.integers(2**63))
-        delta = 1 - self.confidence_level
-        flat = Evidence(copies, labels, truth, members, self.per_class, None, seed)
-        flat = flat._replace(pilot=None if pilot is None else _read_pilot(pilot, flat))
-        whole = flat._replace(tree=self.taxonomy)
-        cuts = answer_cuts = whole.cuts(self.risk, delta)
-        if self.taxonomy is not None:
-            cuts = flat.cuts(self.risk, delta, at_least=answer_cuts)
+
+        def evidence(tree: Taxonomy | None) -> list[Evidence]:
+            outcomes = [
+                candidate_answers(copy, tree).outcomes(rows.truth, offsets[copy.prediction])
+                for copy in copies
+            ]
+            return [
+                Evidence(
+                    [copy.of(members) for copy in outcomes],
+                    self._strata(rows, members),
+                    sets_aside=len(copies) > 1 or tree is not None,
+                    seed=seed,
+                    pilot=None if self.per_class or tree else pilot_errors,
+                )
+                for members in rows.members
+            ]
+
+        # A row that is accepted must also be answered with its class, so its cut is no lower.
+        tested = evidence(self.taxonomy)
+        cuts = answer_cuts = self._lowest_cuts(tested, self.risk)
+        if self.taxonomy:
+            cuts = self._lowest_cuts(evidence(None), self.risk, answer_cuts)
 
         self._remember(graph, X, before)
-        self.groups_ = names
-        self._certified = bool((answer_cuts < np.inf).any())
-        self._cut = as_attribute(cuts, names, self.per_class)
-        self._answer_cut = as_attribute(answer_cuts, names, self.per_class)
-        self.threshold_ = as_attribute(_as_probability(cuts), names, self.per_class)
-        self.answer_threshold_ = as_attribute(_as_probability(answer_cuts), names, self.per_class)
-        self.rows_needed_ = rows_needed(self.risk, whole.level(self.risk, delta))
-        self.lowest_risk_ = None if self._certified else _lowest_risk(whole, self.risk, delta)
-        for message in self._cautions(whole, answer_cuts, differs[mask]):
+        self.groups_ = rows.names
+        self._certified = bool(answer_cuts.min() < np.inf)
+        self._cuts = np.append(cuts, np.inf)[:, None] + offsets
+        self._answer_cuts = np.append(answer_cuts, np.inf)[:, None] + offsets
+        self.threshold_ = self._as_probability(self._cuts)
+        self.answer_threshold_ = self._as_probability(self._answer_cuts)
+        self.rows_needed_ = rows_needed(self.risk, self._level(tested, self.risk))
+        self.lowest_risk_ = None if self._certified else self._lowest_risk(tested)
+        for message in self._cautions(rows, answer_cuts, differs):
             warnings.warn(message, stacklevel=2)
         return self
 
@@ -204,11 +199,7 @@ class SelectiveClassifier(Guarantee):
         With a taxonomy, these are rows that :meth:`answer` gives a class, and they have a
         certificate of their own.
         """
-        check_index(X, groups=groups)
-        applies = self._applies(graph, "it accepts nothing")
-        scores = read_scores(self.model, self._in_order(X), graph)
-        group = find_groups(self.groups_, groups, len(scores.proba), "none of them is accepted")
-        return self._accepts(scores, group) & applies
+        return self._accepts(*self._read(X, graph, groups, "it accepts nothing"))
 
     def answer(
         self, X: Any, *, graph: Graph | None = None, groups: ArrayLike | None = None
@@ -219,43 +210,52 @@ class SelectiveClassifier(Guarantee):
         below it, and `risk` is certified over all the answers together. An ancestor of every class
         would say nothing, and is never given.
         """
-        check_index(X, groups=groups)
-        applies = self._applies(graph, "it answers nothing")
-        scores = read_scores(self.model, self._in_order(X), graph)
-        group = find_groups(self.groups_, groups, len(scores.proba), "none of them is answered")
-        cuts = scores.at_top(for_rows(self._answer_cut, self.groups_, group, np.inf))
+        scores, group = self._read(X, graph, groups, "it answers nothing")
         if self.model is None and self._names:  # an array's columns are those of the calibration
             scores = scores._replace(classes=np.asarray(self._names))
-        candidates = candidate_answers(scores, self.taxonomy)
-        return candidates.answers(np.where(applies, cuts, np.inf))
+        cuts = self._answer_cuts[group, scores.prediction * self.per_class]
+        return candidate_answers(scores, self.taxonomy).answers(cuts)
 
     def _accepts(self, scores: ClassScores, group: Array) -> Array:
-        return scores.at_top(scores.odds >= for_rows(self._cut, self.groups_, group, np.inf))
+        cuts = self._cuts[group, scores.prediction * self.per_class]
+        return scores.odds_of(scores.prediction) >= cuts
 
-    def _cautions(self, evidence: Evidence, cuts: Array, differs: Array) -> Iterator[str]:
-        """What the certificate lacks or hides, as seen on the clean calibration rows."""
-        clean = evidence.copies[0]
-        accepted = self._accepts(clean, evidence.group_of_rows())
-        of_each_class = " of each class" if self.per_class else ""
-        in_a_group = "" if self.groups_ is None else " in a group"
-        needs = (
-            f"That needs at least {self.rows_needed_} accepted rows{of_each_class}{in_a_group} "
-            "with no error, and more with errors"
+    def _as_probability(self, cuts: Array) -> Any:
+        """A last bit low, so that every row whose log-odds meet the cut also meets this."""
+        lower = np.nextafter(special.expit(cuts), 0)
+        return self._as_attribute(np.where(cuts < np.inf, lower, np.inf)[:-1])
+
+    def _level(self, groups: list[Evidence], risk: float) -> float:
+        """Each group's chance of a false certificate. One that is too small to pass takes none."""
+        delta = 1 - self.confidence_level
+        return delta / max(sum(group.size >= rows_needed(risk, delta) for group in groups), 1)
+
+    def _lowest_cuts(self, groups: list[Evidence], risk: float, floors: Any = -np.inf) -> Array:
+        """Each group's lowest certified cut, or infinity."""
+        level = self._level(groups, risk)
+        pairs = zip(groups, np.broadcast_to(floors, len(groups)), strict=True)
+        return np.array([group.cut(risk, level, floor) for group, floor in pairs])
+
+    def _lowest_risk(self, groups: list[Evidence]) -> float | None:
+        """The lowest risk of two digits that these rows certify."""
+        risks = [digits / 10**k for k in (5, 4, 3, 2) for digits in range(10, 100)]
+        first = bisect_left(
+            risks, True, key=lambda r: r > self.risk and self._lowest_cuts(groups, r).min() < np.inf
         )
-        if not self._certified:
-            have = "the rarest has" if self.per_class else "there are"
-            at_most = "" if self.groups_ is None else " at most"
-            most = evidence.group_sizes().max()
+        return [*risks, None][first]
+
+    def _cautions(self, rows: Labelled, cuts: Array, differs: Array) -> Iterator[str]:
+        """What the certificate lacks or hides, as seen on the clean calibration rows."""
+        if (shut := cuts == np.inf).any():
+            where = "" if rows.names is None else f" in {listed(rows.names[shut].tolist())}"
+            each = " of each class" * self.per_class
             hint = f" The lowest risk that could be certified is {self.lowest_risk_}."
             yield (
-                f"Nothing is certified at risk {self.risk:g}, so the gate accepts nothing. "
-                f"{needs}; {have}{at_most} {most}.{hint if self.lowest_risk_ else ''}"
+                f"Nothing is certified at risk {self.risk:g}, so the gate accepts nothing{where}. "
+                f"That needs at least {self.rows_needed_} accepted rows{each} with no error, and "
+                f"more with errors.{hint if self.lowest_risk_ else ''}"
             )
-        elif self.groups_ is not None and (shut := self.groups_[cuts[:, 0] == np.inf].tolist()):
-            yield (
-                f"Nothing is certified at risk {self.risk:g} for the groups {listed(shut)}, so "
-                f"none of their rows is accepted. {needs}."
-            )
+        accepted = self._accepts(rows.scores, rows.group)
         if not accepted.any():
             return
         if (share := differs[accepted].mean()) > NEGLIGIBLE * self.risk:
@@ -263,42 +263,14 @@ class SelectiveClassifier(Guarantee):
                 "The certificate is for the most probable class, but the model's predict gives "
                 f"another for {share:.1%} of accepted rows. Use the top of predict_proba."
             )
-        truth = evidence.truth
-        classes = evidence.classes
-        sizes = count_classes(truth, len(classes))
-        tried = count_classes(truth[accepted], len(classes))
-        missed = count_classes(truth[accepted & (clean.top != truth)], len(classes))
-        never_right = (tried == missed) & (sizes > 0) & is_rare(sizes)
-        poor = classes[neglected(sizes, tried, missed, self.risk) | never_right].tolist()
+        poor = rows.neglected(accepted, rows.scores.prediction != rows.truth, self.risk)
         if poor and not self.per_class:
             yield f"The risk holds overall but not for {poor}. Use per_class=True."
 
 
-def _read_pilot(pilot: Sequence[Any], evidence: Evidence) -> Evidence:
-    """The pilot's rows, of which the same is asked as of the calibration rows."""
-    if len(pilot) != 1 + len(evidence.copies) or len(evidence.members) > 1:
-        raise ValueError(
-            "pilot must be (probabilities, y), and then the probabilities under each shift. It "
-            "cannot be used with groups."
-        )
-    clean, y, *moved = pilot
-    copies = [
-        read_scores(None, p, None)._replace(classes=evidence.classes) for p in [clean, *moved]
-    ]
-    if any(copy.proba.shape != (len(y), len(evidence.classes)) for copy in copies):
-        raise ValueError("The pilot needs a probability for each of its rows and of the classes.")
-    _, labels, truth = label_columns(evidence.classes, y, None, len(y))
-    return evidence._replace(copies=copies, labels=labels, truth=truth, members=[np.arange(len(y))])
-
-
-def _as_probability(cuts: Array) -> Array:
-    """A last bit low, so that every row whose log-odds meet the cut also meets this."""
-    return np.where(cuts < np.inf, np.nextafter(special.expit(cuts), 0), np.inf)
-
-
-def _lowest_risk(evidence: Evidence, above: float, delta: float) -> float | None:
-    """The lowest risk of two digits that these rows certify."""
-    risks = [digits / 10**k for k in (5, 4, 3, 2) for digits in range(10, 100)]
-    risks = [risk for risk in risks if risk > above]
-    first = bisect_left(risks, True, key=lambda r: bool(evidence.cuts(r, delta).min() < np.inf))
-    return risks[first] if first < len(risks) else None
+def _errors_by_rank(pilot: Any, classes: Array) -> Array:
+    """Whether each of the pilot's rows is wrong, from the surest down."""
+    scores = read_scores(None, pilot[2] if len(pilot) > 2 else pilot[0])
+    truth = class_numbers(as_values(pilot[1], "The pilot's y", len(scores.proba)), classes)
+    order = np.argsort(-scores.odds_of(scores.prediction))
+    return (scores.prediction != truth)[order]

@@ -1,17 +1,16 @@
 """The scored rows that a monitor remembers, and the matching of late labels to them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from rrl._checks import Array
-from rrl._guarantees.groups import listed
-from rrl._guarantees.ids import as_keys, hashed
+from rrl._guarantees.ids import as_keys, hashed, listed
 
-ALIKE = 0.5  # the share of equal answers, or their rank correlation, in two versions of a batch
+LATEST = 3  # the fewest batches whose labels are tested together
 
 
 class Revealed(NamedTuple):
@@ -27,149 +26,168 @@ class Revealed(NamedTuple):
     def warnings(self) -> list[str]:
         """A sentence for each kind of trouble."""
         sentences = {
-            "unknown": "The ids {} were never scored, or so long ago that they are forgotten "
-            "(see max_delay and max_waiting). Their labels were left out.",
-            "conflicting": "The ids {} have conflicting labels, which were left out.",
-            "new_labels": "The labels {} are none of the model's classes, and count as errors.",
+            "The ids {} were never scored, or so long ago that they are forgotten (see max_delay "
+            "and max_waiting). Their labels were left out.": self.unknown,
+            "The ids {} have conflicting labels, which were left out.": self.conflicting,
+            "The labels {} are none of the model's classes, and count as errors.": self.new_labels,
         }
-        ids = self._asdict()
-        return [text.format(listed(ids[kind])) for kind, text in sentences.items() if ids[kind]]
+        return [sentence.format(listed(ids)) for sentence, ids in sentences.items() if ids]
 
 
-# One batch in the history. It is a plain dict, which takes least room in a file.
-Record = dict[str, Any]
-BLANK: Record = {
-    **dict.fromkeys(["threshold", "width", "estimate", "low", "high"], np.nan),
-    **dict.fromkeys(["auc", "residual", "precision"], np.nan),
-    "n_labeled": 0,
-    "n_right": 0,
-    "n_checked": 0,  # the labelled rows that the promise is about
-    "n_errors": 0,  # among those
-    "n_strange": 0,  # labels that are no class
-    "arrival": 0,  # the batches that had been scored when its latest label came
-    "expected": 0.0,  # the loss on all its rows, by the calibration
-    "surprise": 0.0,  # how much higher the loss was on the labelled ones
-    "leverage": 1.0,  # by how much a surprise on them grows on all the rows, if they are easy ones
-    "usual_auc": np.nan,  # of the labelled rows, by the calibration
-    "pairs": 0.0,  # the weight of `auc`, whose variance by chance is 1 / (12 pairs)
-}
-Tally = Callable[[Array], Record]  # from a batch's rows to the counts of its record
+class Tally(NamedTuple):
+    """What the labels of a batch show. Up to `usual_auc`, it adds up over batches."""
+
+    n_batches: Any = 0  # 1 once it has a label
+    n_labeled: Any = 0
+    n_right: Any = 0
+    n_checked: Any = 0  # the labelled rows that the promise is about
+    n_errors: Any = 0  # among those
+    n_strange: Any = 0  # labels that are no class
+    loss: Any = 0  # the mean on all its rows, as far as the labels tell, times `n_labeled`
+    pairs: Any = 0  # the weight of an AUROC, whose variance by chance is 1 / (12 pairs)
+    auc: Any = 0  # times `pairs`
+    usual_auc: Any = 0  # what the calibration expects of the same rows, times `pairs`
+    error: Any = 0  # on all its rows, if what the labels show grows with the expected error
+    precision: Any = np.nan
+    flag_weight: Any = 1  # of a label for a row that was not accepted
+    arrival: Any = 0  # the batches that had been scored when its latest label came
 
 
 @dataclass
 class Ledger:
-    """Every batch's record, and the rows of the latest ones.
+    """Every batch's record and tally, and the rows of the latest ones.
 
-    Rows are a structured array for each batch. They have the `key` of their id, a `label` that is
-    NaN until it comes, a `score`, and whatever else the task needs.
+    `rows` is a structured array. A row has the `key` of its id, its `batch`, a `label` that is NaN
+    until it comes, a `score`, whether it was `accepted`, and whatever else the task needs.
     """
 
-    records: list[Record] = field(default_factory=list)
-    rows: dict[int, Array] = field(default_factory=dict)
+    rows: Array
+    records: list[dict[str, Any]]  # each batch as it was scored; a dict takes least room in a file
+    tallies: Array  # a row for each batch, with the fields of `Tally`
     n_rows: int = 0  # that were ever scored
     n_late: int = 0  # labels that may belong to forgotten rows
     forfeited: float = 0.0  # credit that was given up, so that a good past buys no bad future
 
-    def total(self, count: str) -> int:
-        return int(column(self.records, count).sum())
+    @classmethod
+    def empty(cls, fields: dict[str, str]) -> Self:
+        """A ledger whose rows have these further `fields`."""
+        common = dict(key="u8", batch="i4", label="f8", score="f8", accepted="?")
+        return cls(np.zeros(0, [*common.items(), *fields.items()]), [], np.array([Tally()])[:0])
 
-    def find(self, keys: Array) -> tuple[Array, Array]:
-        """The batch of each key, or -1, and its position there."""
-        sizes = [0, *map(len, self.rows.values())]
-        known = np.concatenate([keys[:0], *(rows["key"] for rows in self.rows.values())])
-        at = pd.Index(known).get_indexer(keys)
-        part = np.searchsorted(np.cumsum(sizes), at, "right")
-        return np.array([-1, *self.rows])[part], at - np.cumsum([0, *sizes])[part]
+    @property
+    def by_batch(self) -> Tally:
+        """A tally of arrays, with an entry for each batch."""
+        return Tally(*self.tallies.T)
 
-    def earlier_version(self, keys: Array, scores: Array) -> int | None:
-        """The batch that this one repeats, completes or mends.
+    @property
+    def total(self) -> Tally:
+        return Tally(*self.tallies.sum(axis=0))
 
-        It has most of that batch's ids. Ids that start again each day have too, so the answers
-        must also agree, unless that batch was broken.
+    @property
+    def is_sound(self) -> Array:
+        """Whether each batch had no fault."""
+        return np.array([not record["faults"] for record in self.records], dtype=bool)
+
+    def column(self, name: str) -> Array:
+        return np.array([record[name] for record in self.records], dtype=float)
+
+    def find(self, keys: Array) -> Array:
+        """The position of each key's row, or -1."""
+        return pd.Index(self.rows["key"]).get_indexer(keys)
+
+    def new_rows(self, ids: Array, scores: Array, replaces: int | None) -> tuple[Array, int]:
+        """The rows of a batch, with any labels that they already have, and its number.
+
+        A batch repeats, completes or mends an earlier one if it has most of its ids. Ids that start
+        again each day have too, so the scores must also agree, unless that batch was broken.
         """
-        batches, at = self.find(keys)
-        batch = int(batches.max())
-        shared = batches == batch
-        if batch < 0 or 2 * shared.sum() <= len(self.rows[batch]):
-            return None
-        then, now = self.rows[batch]["score"][at[shared]], scores[shared]
-        if self.records[batch]["faults"] or np.isclose(then, now).mean() > ALIKE:
-            return batch
-        alike = pd.DataFrame(np.c_[then, now]).corr("spearman", min_periods=30).iloc[0, 1] > ALIKE
-        return batch if alike else None
-
-    def without(self, batch: int) -> Self:
-        """A copy in which that batch has no rows or labels."""
-        records = [r | BLANK if k == batch else r for k, r in enumerate(self.records)]
-        rows = {k: rows for k, rows in self.rows.items() if k != batch}
-        return replace(self, records=records, rows=rows)
-
-    def check_new(self, ids: Array, keys: Array) -> None:
-        """Refuse ids that are absent, repeat each other, or repeat those of a remembered batch."""
         if (missing := pd.isna(ids)).any():
             raise ValueError(f"Every row needs an id, but row {missing.argmax()} has none.")
-        twice = pd.Index(keys).duplicated()
-        for repeated, where in ((twice, "this"), (self.find(keys)[0] >= 0, "an earlier")):
-            if repeated.any():
+        keys = as_keys(ids)
+        at = self.find(keys)
+        known = at >= 0
+        earlier = self.rows[at[known]]
+        batch = len(self.records) if replaces is None else replaces
+        if replaces is None and known.any():
+            last = int(earlier["batch"].max())
+            agrees = np.isclose(earlier["score"], scores[known]) | ~self.is_sound[last]
+            if agrees.sum() > np.sum(self.rows["batch"] == last) / 2:
+                batch = last
+        repeats = {
+            "this": ids[pd.Index(keys).duplicated()],
+            "an earlier": ids[known][earlier["batch"] != batch],
+        }
+        for where, repeated in repeats.items():
+            if len(repeated):
                 raise ValueError(
-                    f"The ids {listed(pd.unique(ids[repeated]).tolist())} are repeated from "
-                    f"{where} batch, so a late label could not find its row. Nothing was scored. "
-                    "To score a batch again, pass its number as replaces=."
+                    f"The ids {listed(pd.unique(repeated).tolist())} are repeated from {where} "
+                    "batch, so a late label could not find its row. Nothing was scored. To score "
+                    "a batch again, pass its number as replaces=."
                 )
+        rows = np.zeros(len(ids), self.rows.dtype)
+        rows["key"] = keys
+        rows["batch"] = batch
+        rows["score"] = scores
+        rows["label"] = np.nan
+        rows["label"][known] = earlier["label"]
+        return rows, batch
 
-    def add(self, batch: int, record: Record, columns: dict[str, Array]) -> None:
-        """Enter a new batch, or put one in an earlier one's place."""
-        dtype = np.dtype([(name, values.dtype) for name, values in columns.items()])
-        rows = np.rec.fromarrays(list(columns.values()), dtype)
-        self.records[batch : batch + 1] = [plain(record)]
-        self.rows[batch] = rows.view(dtype, np.ndarray)
+    def clear(self, batch: int) -> None:
+        """Take out that batch's rows and labels, if it has any."""
+        self.tallies[batch : batch + 1] = Tally()
+        self.rows = self.rows[self.rows["batch"] != batch]
+
+    def add(self, batch: int, record: dict[str, Any], rows: Array) -> None:
+        """Enter a new batch, or put one in the place of one that was cleared."""
+        self.records[batch : batch + 1] = [record]
+        self.tallies = np.vstack([self.tallies, Tally()])[: len(self.records)]
+        self.rows = np.concatenate([self.rows, rows])
         self.n_rows += len(rows)
 
     def forget(self, max_delay: int, max_waiting: int, keep: int) -> None:
-        """Drop the oldest batches' rows, but not those of the batch `keep`."""
-        for batch in sorted(self.rows.keys() - {keep}):
-            is_old = len(self.records) - batch - 1 > max_delay
-            if is_old or sum(map(len, self.rows.values())) > max_waiting:
-                del self.rows[batch]
+        """Drop the oldest batches' rows, but none from the batch `keep` on."""
+        batches = self.rows["batch"]
+        ages = len(self.records) - 1 - batches
+        n_waiting = np.bincount(ages).cumsum()[ages]
+        self.rows = self.rows[(ages <= max_delay) & (n_waiting <= max_waiting) | (batches >= keep)]
 
-    def reveal(self, ids: Array, labels: Array, tally: Tally) -> Revealed:
-        """Enter the labels. A later one replaces an earlier, but never a class by what is none."""
-        batches, at = self.find(as_keys(ids))
-        lost = np.flatnonzero(batches < 0)
-        if len(lost):  # the row may have been scored under the id's text
-            batches[lost], at[lost] = self.find(hashed(ids[lost]))
-        given = pd.DataFrame({"id": ids, "label": labels, "batch": batches, "at": at})
-        unknown = given.id[batches < 0].unique().tolist()
-        if len(self.rows) < len(self.records):
+    def count(self, batch: int, tally: Callable[[Array], Tally]) -> None:
+        """Bring a batch's tally up to date."""
+        rows = self.rows[self.rows["batch"] == batch]
+        if len(labeled(rows)):
+            self.tallies[batch] = tally(rows)._replace(n_batches=1, arrival=len(self.records))
+
+    def reveal(
+        self, ids: Array, labels: Array, is_strange: Array, tally: Callable[[Array], Tally]
+    ) -> Revealed:
+        """Enter the labels. A later one replaces an earlier, but a strange one no class."""
+        at = self.find(as_keys(ids))
+        at[at < 0] = self.find(hashed(ids[at < 0]))  # the row may be scored under the id's text
+        known = at >= 0
+        given = pd.DataFrame({"row": at, "label": labels})
+        is_agreed = given.groupby("row").label.transform("nunique").to_numpy() == 1
+        earlier = np.append(self.rows["label"], np.nan)[at]
+        is_new = known & is_agreed & ~given.duplicated().to_numpy()
+        is_new &= (labels != earlier) & ~(is_strange & (earlier >= 0))
+        self.rows["label"][at[is_new]] = labels[is_new]
+        for batch in np.unique(self.rows["batch"][at[is_new]]):
+            self.count(batch, tally)
+        unknown, conflicting, corrected = (
+            pd.unique(ids[which]).tolist()
+            for which in (~known, known & ~is_agreed, is_new & ~np.isnan(earlier))
+        )
+        if self.rows["batch"].min(initial=len(self.records)) > 0:  # some rows are forgotten
             self.n_late += len(unknown)
-        given = given[batches >= 0]
-        distinct = given.drop_duplicates(["batch", "at", "label"])
-        conflict = distinct.duplicated(["batch", "at"], keep=False)
-        counted = 0
-        corrected = []
-        for batch, part in distinct[~conflict].groupby("batch"):
-            rows = self.rows[batch]
-            earlier = rows["label"][part["at"]]
-            is_new = part.label != earlier
-            if "accepted" in (rows.dtype.names or ()):  # a class stays, whatever "pending" follows
-                is_new &= ~((part.label < 0) & (earlier >= 0))
-            if is_new.any():
-                rows["label"][part["at"][is_new]] = part.label[is_new]
-                self.records[batch] |= plain(tally(rows)) | {"arrival": len(self.records)}
-                counted += int(is_new.sum())
-                corrected += part.id[is_new & ~np.isnan(earlier)].tolist()
-        repeated = len(given) - int(conflict.sum()) - counted
-        conflicting = distinct.id[conflict].unique().tolist()
-        return Revealed(counted, repeated, unknown, conflicting, [], corrected)
+        repeated = int(np.sum(known & is_agreed & ~is_new))
+        return Revealed(int(is_new.sum()), repeated, unknown, conflicting, [], corrected)
 
 
-def column(records: Sequence[Record], name: str) -> Array:
-    return np.array([record[name] for record in records])
-
-
-def plain(fields: Record) -> Record:
-    """With Python's numbers in place of NumPy's, each of which would be an array in a file."""
-    return {key: x.item() if isinstance(x, np.generic) else x for key, x in fields.items()}
+def latest(tallies: Array, count: str, enough: float, fewest: int = LATEST) -> Tally:
+    """The sum of the `fewest` last tallies with labels, or more until their `count` is `enough`."""
+    sums = tallies[::-1].cumsum(axis=0)
+    running = Tally(*sums.T)
+    n_short = np.sum((running.n_batches < fewest) | (getattr(running, count) < enough))
+    return Tally(*tallies[::-1][: n_short + 1].sum(axis=0))
 
 
 def labeled(rows: Array) -> Array:

@@ -128,7 +128,7 @@ def judge(
 
 def verdict(monitor: rrl.Monitor, batch: int) -> dict[str, Any]:
     """A day's status and its causes, with all that its labels have shown."""
-    status, causes, _ = monitor.verdict(batch)
+    status, causes = monitor.verdict(batch)
     records = [cause._asdict() | {"status": cause.status, "note": cause.note} for cause in causes]
     return {"status": status, "causes": records}
 

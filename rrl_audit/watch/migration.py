@@ -45,7 +45,10 @@ def migrate(ledger: Ledger, model: AuditModel) -> None:
         ledger.ours.append(ledger.checksum(about["day"]))
 
     # It is not known which of the forgotten rows had a label.
-    ledger.sql("UPDATE ids SET label = ? WHERE day <= ?", [ANY_LABEL, min(monitor._ledger.rows)])
+    ledger.sql(
+        "UPDATE ids SET label = ? WHERE day <= ?",
+        [ANY_LABEL, int(monitor._ledger.rows["batch"].min())],
+    )
     ledger.keep({"identity": identity, "path": ""}, monitor)
     copies = (ledger.folder / PAGE, ledger.folder / RESULTS)
     ledger.ours += [checksum(path) for path in copies if path.exists()]

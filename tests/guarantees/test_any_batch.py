@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import rrl
-from rrl._guarantees.fixed_sequence import with_slack
+from rrl._guarantees.fixed_sequence import Evidence, Outcomes
 
 
 class Rounding:
@@ -45,11 +45,14 @@ def test_a_few_distinct_rows_get_the_same_answers_alone_and_together(seed, dtype
 
 @given(st.integers(0, 9999), st.sampled_from([1e-7, 1e-4, 1]))
 def test_slack_admits_no_calibration_row_that_was_not_certified(seed, spread):
-    scores = np.random.default_rng(seed).normal(0, spread, 200).round(9)
-    passed = scores[scores > np.median(scores)]
-    threshold = with_slack(passed, scores)
+    rng = np.random.default_rng(seed)
+    scores = rng.normal(0, spread, 200).round(9)
+    wrong = np.where(scores < np.median(scores), scores, -np.inf)
+    evidence = Evidence([Outcomes(scores, wrong, scores)], [np.arange(200)], False, seed)
+    passed = evidence.certified(scores, 0.1, 0.1)
+    threshold = evidence.cut(0.1, 0.1)
     assert threshold not in scores
-    assert set(scores[scores >= threshold]) <= set(passed)
+    assert min(scores[scores >= threshold]) >= min(passed)
     assert np.sum(scores >= threshold) >= 0.5 * len(passed)
 
 

@@ -38,7 +38,7 @@ def quietly(gate, *arguments, **options):
     ],
 )
 def test_the_certificate_fails_no_more_often_than_it_says(error_rate, true_risk, monkeypatch):
-    monkeypatch.setattr("rrl._guarantees.gate._lowest_risk", lambda *_: None)  # a slow hint
+    monkeypatch.setattr("rrl.SelectiveClassifier._lowest_risk", lambda *_: None)  # a slow hint
     rng, failures = np.random.default_rng(0), 0
     for _ in range(300):
         confidence = rng.uniform(0.5, 1, 800)

@@ -84,5 +84,5 @@ def test_groups_must_be_given_both_times_or_neither(guarantee, method):
         getattr(guarantee(MODEL, 0.5).calibrate(X, y, groups=y * 0), method)(X)
     with pytest.raises(ValueError, match="had no groups"):
         getattr(guarantee(MODEL, 0.5).calibrate(X, y), method)(X, groups=SITE)
-    with pytest.raises(ValueError, match="groups must hold 9000 values"):
+    with pytest.raises(ValueError, match="9000 rows, but groups has shape"):
         guarantee(MODEL).calibrate(X, y, groups=SITE[1:])

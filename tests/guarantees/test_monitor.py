@@ -185,7 +185,7 @@ def test_unknown_ids_and_conflicting_labels_are_named_and_no_row_counts_twice():
         (["x", "x"], r"\['x'\] are repeated from this batch"),
         (["x", 7.0], r"\[7.0\] are repeated from an earlier batch"),
         (["x", None], "row 1 has none"),
-        (["x"], "ids must hold 2 values"),
+        (["x"], "has 2 rows, but ids has shape"),
     ],
 )
 def test_bad_ids_are_refused_and_change_nothing(ids, message):

@@ -151,7 +151,7 @@ def test_mapies_regressor_starts_from_its_own_intervals():
 
 def test_bad_labels_at_calibration_name_their_cause(pipeline):
     X, y = table(1)
-    with pytest.raises(ValueError, match=r"one a row, but has shape \(200, 2\)"):
+    with pytest.raises(ValueError, match=r"y has shape \(200, 2\)"):
         rrl.Monitor(pipeline).calibrate(X, np.c_[y, y])
     with pytest.raises(ValueError, match="Leave those rows out"):
         rrl.Monitor(pipeline).calibrate(X, np.r_[np.nan, y[1:]])

@@ -59,7 +59,7 @@ def test_a_fall_in_accuracy_among_refused_rows_is_named():
     proba, y = sure(rng, 500)
     day = monitor.score(None, answers=proba)
     monitor.reveal(day.ids, y | ~day.accept)
-    [cause] = monitor.causes
+    [cause] = monitor.verdict().causes
     assert cause[:2] == ("accuracy", pytest.approx(np.mean(day.accept & (y == 0))))
     assert day.status == "ok" and monitor.verdict().status == "worse"
     assert "accuracy has fallen" in monitor.score(None, answers=proba).note

@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
 import rrl
-from rrl._guarantees.fixed_sequence import Outcomes, certified
+from rrl._guarantees.fixed_sequence import Evidence, Outcomes, start_sizes
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing is certified", "ignore:The risk holds")
 
@@ -31,7 +31,7 @@ def test_probabilities_in_place_of_a_model_give_the_same_answers():
 
 
 def test_a_pilot_accepts_more_when_the_error_is_just_over_the_risk(monkeypatch):
-    monkeypatch.setattr("rrl._guarantees.gate._lowest_risk", lambda *_: None)
+    monkeypatch.setattr("rrl.SelectiveClassifier._lowest_risk", lambda *_: None)
     rng = np.random.default_rng(0)
     shares = []
     for _ in range(25):
@@ -43,25 +43,29 @@ def test_a_pilot_accepts_more_when_the_error_is_just_over_the_risk(monkeypatch):
     assert placed > 1.3 * alone
 
 
-@pytest.mark.parametrize("share", [0.1, 0.5, 1.0])
-def test_the_certificate_holds_wherever_the_pilot_starts(share):
+@pytest.mark.parametrize("share", [0.2, 0.5, 1.0])
+def test_the_certificate_holds_wherever_the_pilot_starts(share, monkeypatch):
+    pilot = np.linspace(0, 1, 1000) > share
+    sizes = start_sizes(400, 0.1, 0.1, pilot)
+    assert sizes == pytest.approx([400 * share], rel=0.1)
+    monkeypatch.setattr("rrl._guarantees.fixed_sequence.start_sizes", lambda *_: sizes)
     rng = np.random.default_rng(0)
     failures = 0
     for seed in range(400):
         scores = rng.random(400)
-        rows = Outcomes(scores, np.where(rng.random(400) < 0.1001, scores, -np.inf))
-        passed = certified(scores, [rows], [np.arange(400)], 0.1, 0.1, seed, False, share)
-        failures += len(passed) > 0
+        rows = Outcomes(scores, np.where(rng.random(400) < 0.1001, scores, -np.inf), scores)
+        failures += Evidence([rows], [np.arange(400)], False, seed, pilot).cut(0.1, 0.1) < np.inf
     assert 0 < failures <= stats.binom.ppf(0.99, 400, 0.1)
 
 
-def test_a_pilot_must_cover_every_shift_and_serves_per_class():
+@pytest.mark.parametrize("per_class", [False, True])
+def test_a_pilot_goes_with_shifts_and_needs_a_label_for_each_row(per_class):
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=(2, 800))
     sure = 1 / (1 + np.exp(2 - 4 * y + 2 * rng.normal(size=y.shape)))
     proba = np.stack([1 - sure, sure], axis=-1)
-    gate = rrl.SelectiveClassifier(None, 0.1, per_class=True)
-    with pytest.raises(ValueError, match="under each shift"):
-        gate.calibrate(proba[0], y[0], [lambda X, rng: X], pilot=(proba[1], y[1]))
-    gate.calibrate(proba[0], y[0], [lambda X, rng: X], pilot=(proba[1], y[1], proba[1]))
+    gate = rrl.SelectiveClassifier(None, 0.1, per_class=per_class)
+    with pytest.raises(ValueError, match="pilot's y"):
+        gate.calibrate(proba[0], y[0], pilot=(proba[1], y[1, 1:]))
+    gate.calibrate(proba[0], y[0], [lambda X, rng: X], pilot=(proba[1], y[1]))
     assert gate.accept(proba[1]).mean() > 0.5

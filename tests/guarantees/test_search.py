@@ -6,11 +6,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rrl._guarantees.fixed_sequence import Outcomes, _first_failure, _start_sizes, certified
+from rrl._guarantees.fixed_sequence import (
+    EVERYTHING,
+    Evidence,
+    Outcomes,
+    first_failure,
+    start_sizes,
+)
 
 
 def outcomes(scores, wrong):
-    return Outcomes(scores, np.where(wrong, scores, -np.inf))
+    return Outcomes(scores, np.where(wrong, scores, -np.inf), scores)
+
+
+def certified(scores, copies, strata, risk, delta, seed, sets_aside):
+    evidence = Evidence(copies, strata, sets_aside, seed)
+    return evidence.certified(np.r_[scores, EVERYTHING], risk, delta)
 
 
 @given(st.integers(0, 9999), st.integers(1, 3))
@@ -18,7 +29,7 @@ def test_the_search_equals_a_literal_fixed_sequence_test(seed, n_strata):
     rng = np.random.default_rng(seed)
     scores, stratum = rng.permutation(150).astype(float), rng.integers(n_strata, size=150)
     wrong = rng.random(150) < 0.4 - scores / 400
-    sizes, expected = _start_sizes(np.bincount(stratum).min(), 0.3, 0.1), set()
+    sizes, expected = start_sizes(np.bincount(stratum).min(), 0.3, 0.1), set()
     for size in sizes:
         for threshold in np.sort(scores)[::-1]:
             accepted = np.bincount(stratum, scores >= threshold)
@@ -32,7 +43,7 @@ def test_the_search_equals_a_literal_fixed_sequence_test(seed, n_strata):
                 expected.add(threshold)
     strata = [np.flatnonzero(stratum == k) for k in range(n_strata)]
     found = certified(scores, [outcomes(scores, wrong)], strata, 0.3, 0.1, seed, False)
-    assert set(found) == expected
+    assert set(found) - {EVERYTHING} == expected
 
 
 @given(st.integers(0, 9999))
@@ -45,7 +56,8 @@ def test_a_sequence_ends_at_its_first_failure_when_answers_change_along_it(seed)
         for t in range(12, -10, -1)
         if stats.binom.cdf((wrong >= t).sum(), (answered >= t).sum(), 0.4) > 0.1
     ]
-    assert _first_failure(Outcomes(answered, wrong), 12, 0.4, 0.1) == max(failures, default=-np.inf)
+    end = first_failure(Outcomes(answered, wrong, None), 12, 0.4, 0.1)
+    assert end == max(failures, default=-np.inf)
 
 
 @pytest.mark.parametrize("levels", [1, 4, 1000])

@@ -37,7 +37,7 @@ def is_wrong(answers, labels):
 @given(st.integers(0, 999), st.floats(0.05, 0.99))
 def test_answers_and_their_errors_equal_a_literal_climb(seed, threshold):
     proba, y = draw(20, np.random.default_rng(seed))
-    y = np.where(np.arange(20) < 3, "wolf", y)  # in the tree, but unknown to the model
+    truth = np.where(np.arange(20) < 3, -1, np.searchsorted(Echo.classes_, y))
     below = {name: [k] for k, name in enumerate(Echo.classes_)}
     below |= {"pet": [0, 1], "mammal": [0, 1, 2], "bird": [3]}
     expected = []
@@ -48,9 +48,9 @@ def test_answers_and_their_errors_equal_a_literal_climb(seed, threshold):
     ladder = candidate_answers(read_scores(Echo(), proba, None), TREE)
     cut = special.logit(threshold)
     assert ladder.answers(np.full(20, cut)).tolist() == expected
-    answered, wrong = ladder.outcomes(y, TREE)
+    answered, wrong, _ = ladder.outcomes(truth, np.zeros(20))
     assert (answered >= cut).tolist() == [answer is not None for answer in expected]
-    assert ((wrong >= cut) == is_wrong(expected, y)).all()
+    assert ((wrong >= cut) == np.where(truth < 0, answered >= cut, is_wrong(expected, y))).all()
 
 
 @pytest.mark.filterwarnings("ignore:The risk holds overall")

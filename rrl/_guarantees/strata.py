@@ -1,0 +1,111 @@
+"""What the sets and the gate share: a promise for each group, and for each class if asked."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from rrl._checks import Array
+from rrl._guarantees.base import Guarantee
+from rrl._guarantees.ids import as_values, check_labels, listed
+from rrl._guarantees.scores import ClassScores, check_scores, read_scores
+from rrl._labels import check_index, class_numbers, select_labels
+from rrl._structure.graph import Graph
+
+RARE = 1 / 3  # a class is rare with fewer rows than this share of the largest class's
+NEGLECT_LEVEL = 0.05  # the chance of calling some class neglected by luck
+
+
+class Labelled(NamedTuple):
+    """The calibration rows. Those without a label are in no group."""
+
+    scores: ClassScores
+    truth: Array  # each label's column, or -1
+    names: Array | None  # of the groups
+    group: Array  # each row's position in `names`, or -1
+    members: list[Array]  # the rows of each group
+
+    def class_sizes(self, rows: Any = True) -> Array:
+        """How many of the marked `rows` each of the model's classes has."""
+        return np.bincount(self.truth[rows & (self.truth >= 0)], minlength=len(self.scores.classes))
+
+    def neglected(self, tried: Any, missed: Array, rate: float) -> list[Any]:
+        """The classes for which an overall promise hides far more misses than `rate`.
+
+        Any class may be missed half of the time, and a rare one at three times the rate.
+        """
+        sizes, n_tried, n_missed = map(self.class_sizes, (True, tried, tried & missed))
+        is_rare = sizes < RARE * sizes.max()
+        is_often = n_missed >= np.where(is_rare, min(3 * rate, 0.5), 0.5) * n_tried
+        is_clear = stats.binom.sf(n_missed - 1, n_tried, rate) < NEGLECT_LEVEL / len(sizes)
+        is_never_right = is_rare & (sizes > 0) & (n_missed == n_tried)
+        return self.scores.classes[is_often & is_clear | is_never_right].tolist()
+
+
+class ClassGuarantee(Guarantee):
+    """A threshold on a classifier's log-odds, for each group and class."""
+
+    model: Any
+    per_class: bool
+    threshold_: float | Array
+    groups_: Array | None = None
+    # `threshold_` as log-odds, which stay apart where it is 1. It has a row for each group,
+    # then one for the rows of which nothing is promised, and with `per_class` a column a class.
+    _cuts: Array
+
+    def _labelled(
+        self, X: Any, y: ArrayLike, graph: Graph | None, labeled: Any, groups: Any
+    ) -> Labelled:
+        check_index(X, y=y, labeled=labeled, groups=groups)
+        scores = read_scores(self.model, X, graph)
+        check_scores(self.model, X, graph, scores)
+        mask, labels = select_labels(y, labeled, len(scores.proba))
+        truth = np.full(len(mask), -1)
+        truth[mask] = class_numbers(labels, scores.classes)
+        check_labels(truth, scores.classes)
+        given = _group_names(groups, len(mask))
+        names = sorted(set(given[mask]), key=lambda name: (type(name).__name__, name))
+        known = np.fromiter(names, object)
+        group = np.where(mask, class_numbers(given, known), -1)
+        members = [np.flatnonzero(group == number) for number in range(len(names))]
+        return Labelled(scores, truth, None if groups is None else known, group, members)
+
+    def _strata(self, rows: Labelled, members: Array) -> list[Array]:
+        """The parts of a group in which the promise must hold, as positions in `members`."""
+        if not self.per_class:
+            return [np.arange(len(members))]
+        truth = rows.truth[members]
+        return [np.flatnonzero(truth == column) for column in range(len(rows.scores.classes))]
+
+    def _as_attribute(self, table: Array) -> Any:
+        """A table (groups, classes), without the axes that were not asked for."""
+        table = table if self.per_class else table[:, 0]
+        return table[0] if self.groups_ is None else table
+
+    def _read(
+        self, X: Any, graph: Graph | None, groups: Any, otherwise: str
+    ) -> tuple[ClassScores, Array]:
+        """The model's scores, and each row's group. Where nothing is promised that is -1."""
+        check_index(X, groups=groups)
+        applies = self._applies(graph, otherwise)
+        if (self.groups_ is None) != (groups is None):
+            had = "groups, so pass groups= too" if groups is None else "no groups, so pass none"
+            raise ValueError(f"calibrate had {had}, or calibrate again.")
+        scores = read_scores(self.model, self._in_order(X), graph)
+        given = _group_names(groups, len(scores.proba))
+        group = class_numbers(given, given[:1] if self.groups_ is None else self.groups_)
+        if new := list(dict.fromkeys(given[group < 0])):
+            message = f"The groups {listed(new)} had no calibration rows, so for them {otherwise}."
+            warnings.warn(message, stacklevel=3)
+        return scores, np.where(applies, group, -1)
+
+
+def _group_names(groups: ArrayLike | None, n_rows: int) -> Array:
+    """Each row's group as a Python object. Rows that have none form the group None."""
+    if groups is None:
+        return np.full(n_rows, None)
+    names = as_values(groups, "groups", n_rows)
+    return np.where(pd.isna(names), None, names)  # type: ignore[call-overload]
