@@ -170,7 +170,7 @@ assert finds_mixed > 0.8 and 0.6 < finds_moved < finds_mixed - 0.05
 # | The mean of the rows one, two and three hops away | each class has typical neighbours, alike or not |
 # | Random nonlinear features of neighbours' rows and of those means | that relation is curved |
 # | Its degree, and its neighbours' | classes differ in how well they are connected |
-# | The known labels one and two hops away, leaving out its own | labels are many and rows say little |
+# | The known labels one and two hops away, with its own hidden in training | labels are many and rows say little |
 #
 # A hundred labels cannot fit so many columns freely. Stack view $v$ of the labelled nodes in a matrix
 # $F_v$, and give its regression weights a Gaussian prior of variance $\theta_v$. Let $y_k$ mark with 1
@@ -350,7 +350,7 @@ means.round(3)
 # {eval}`f"{ruined['tuned smoothing']:.2f}"` for the tuned rival. Our classifier is weak there, because
 # without a graph it expects clean training rows, and here some are noisy.
 #
-# The trust stops at 32, so it does not tell a good graph from an excellent one.
+# The strengths tried are 2, 8 and 32, so the trust does not tell a good graph from an excellent one.
 #
 # ## Unlike neighbours, and new graphs
 #
@@ -379,8 +379,8 @@ assert unlike["fixed smoothing"] < unlike["ours, no graph"] - 0.05
 # The table has means and standard deviations over three seeds. With clean rows and like neighbours,
 # plain smoothing does about as well as we do. With unlike neighbours smoothing does harm, while the
 # other views raise our accuracy from {eval}`f"{unlike['ours, no graph']:.2f}"` to
-# {eval}`f"{unlike.ours:.2f}"`. Without fusion, `graph_trust_` says how far the views move the logits,
-# relative to the row itself. The {doc}`benchmarks page <benchmarks>` has published graphs of both kinds.
+# {eval}`f"{unlike.ours:.2f}"`. A graph that helps without fusion gets a `graph_trust_` of 1.
+# The {doc}`benchmarks page <benchmarks>` has published graphs of both kinds.
 #
 # `predict` also takes a new graph over new rows. The trust was earned on the graph of `fit`, so it
 # carries over only to graphs of the same kind, and known labels do not carry over at all.

@@ -7,6 +7,8 @@ respect to each array that a model would produce, in the order of the arguments.
 The terms are scaled as in the paper: averaged over rows, but summed over dimensions and edges.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -57,8 +59,7 @@ def laplacian(mean: ArrayLike, graph: Graph) -> tuple[float, Array]:
     >>> laplacian([[0], [3]], Graph([(0, 1)], n_nodes=2))[0]
     9.0
     """
-    gaps, weights = _along_edges(graph, mean=mean)
-    return float((weights * gaps**2).sum()), _onto_nodes(graph, 2 * weights * gaps)
+    return _over_edges(graph, np.square, lambda gaps: 2 * gaps, mean=mean)
 
 
 def symmetric_kl(log_variance: ArrayLike, graph: Graph) -> tuple[float, Array]:
@@ -69,9 +70,8 @@ def symmetric_kl(log_variance: ArrayLike, graph: Graph) -> tuple[float, Array]:
     >>> round(symmetric_kl(np.log([[1], [2]]), Graph([(0, 1)], n_nodes=2))[0], 2)
     0.25
     """
-    gaps, weights = _along_edges(graph, log_variance=log_variance)
     # In one dimension ψ = (a/b + b/a)/2 - 1 = cosh(log a - log b) - 1.
-    return float((weights * (np.cosh(gaps) - 1)).sum()), _onto_nodes(graph, weights * np.sinh(gaps))
+    return _over_edges(graph, lambda gaps: np.cosh(gaps) - 1, np.sinh, log_variance=log_variance)
 
 
 def sparsity(mean: ArrayLike, groups: ArrayLike | None = None) -> tuple[float, Array]:
@@ -87,7 +87,7 @@ def sparsity(mean: ArrayLike, groups: ArrayLike | None = None) -> tuple[float, A
     groups = np.arange(mean.shape[1]) if groups is None else np.asarray(groups)
     check_same_shape(groups=groups, **{"a row of the means": mean[0]})
     names, group = np.unique(groups, return_inverse=True)
-    lengths = np.sqrt(mean**2 @ np.eye(len(names))[group])
+    lengths = np.sqrt(mean**2 @ (groups[:, None] == names))
     direction = mean / np.where(lengths > 0, lengths, 1)[:, group]
     return float(lengths.sum() / len(mean)), direction / len(mean)
 
@@ -101,16 +101,14 @@ def _matrices(**named: ArrayLike) -> list[Array]:
     return list(arrays.values())
 
 
-def _along_edges(graph: Graph, **named: ArrayLike) -> tuple[Array, Array]:
-    """The difference of an array across each edge, and the edges' weights as a column."""
+def _over_edges(
+    graph: Graph, cost: Callable, derivative: Callable, **named: ArrayLike
+) -> tuple[float, Array]:
+    """The weighted sum of the `cost` of the differences across edges, and its gradient."""
     (values,) = _matrices(**named)
     check_graph(graph, len(values))
-    return values[graph.edges[:, 0]] - values[graph.edges[:, 1]], graph.weights[:, None]
-
-
-def _onto_nodes(graph: Graph, slopes: Array) -> Array:
-    """Carry the gradient of each edge's difference back to its two ends."""
-    d = slopes.shape[1]
-    cells = graph.edges.T[:, :, None] * d + np.arange(d)
-    signed = np.concatenate([slopes, -slopes]).ravel()
-    return np.bincount(cells.ravel(), signed, graph.n_nodes * d).reshape(-1, d).astype(float)
+    gaps = np.subtract(*values[graph.edges.T])
+    slopes = graph.weights[:, None] * derivative(gaps)
+    gradient = np.zeros_like(values)
+    np.add.at(gradient, graph.edges.T, [slopes, -slopes])
+    return float(np.sum(graph.weights @ cost(gaps))), gradient

@@ -65,18 +65,18 @@ def test_edges_may_come_in_any_container(edges):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: Graph([(0, 3)], 3), r"Edge \(0, 3\) points to a missing node"),
+        (lambda: Graph([(0, 3)], 3), "points to a missing node, 3"),
         (lambda: Graph([(-1, 0)], 3), "missing node"),
         (lambda: Graph([(0, 1.5)], 3), "missing node"),
         (lambda: Graph([(0, np.nan)], 3), "NaN"),
         (lambda: Graph([(0, 1, 2)], 3), "shape"),
         (lambda: Graph([(0, 1)], 0), "n_nodes"),
-        (lambda: Graph([(0, 1)], 3, [-2]), r"Edge \(0, 1\) has a negative weight"),
+        (lambda: Graph([(0, 1)], 3, [-2]), r"Edge \[0, 1\] has a negative weight"),
         (lambda: Graph([(0, 1)], 3, [np.nan]), "weights contains NaN"),
         (lambda: Graph([(0, 1)], 3, [1, 1]), "Mismatched shapes"),
         (lambda: Graph.from_adjacency(np.ones((2, 3))), "square"),
         (lambda: Graph.from_adjacency([[0, -1], [1, 0]]), "negative weight"),
-        (lambda: Graph.from_neighbors(np.eye(3), 3), "more than 3 rows"),
+        (lambda: Graph.from_neighbors(np.eye(3), 3), "n_neighbors = 3, n_samples_fit = 3"),
     ],
 )
 def test_bad_graphs_name_their_cause(make, cause):

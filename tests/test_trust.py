@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import rrl
 from rrl import Graph, ReliableClassifier
+from rrl._estimators.graph.labels import Labels
 from rrl._estimators.graph.regression import weigh_views
 from rrl.datasets import make_communities
 from rrl.shifts import gaussian_noise, rewire
@@ -106,9 +107,9 @@ def test_a_guarantee_warns_if_the_graph_is_dropped_or_added(model):
 @pytest.mark.parametrize(
     ("graph", "message"),
     [
-        (rewire(GRAPH, 0.8, 0), "neighbours agree"),
-        (make_communities(Y, degree=30, random_state=0), "mean degree"),
-        (Graph([], N), "mean degree"),
+        (rewire(GRAPH, 0.8, 0), r"degree is 1 times.*agree by 0.0[01]"),
+        (make_communities(Y, degree=30, random_state=0), "mean degree is [3-9]"),
+        (Graph([], N), "mean degree is 0 times"),
     ],
 )
 def test_an_unlike_graph_gets_a_warning(model, graph, message):
@@ -252,7 +253,7 @@ def test_class_shares_follow_the_graph_and_not_the_labelled_rows(monkeypatch):
         return model.score(X, y, graph=graph, labeled=~LABELED)
 
     shifted = score()
-    monkeypatch.setattr("rrl._estimators.graph.model.share_shift", lambda *_: 0)
+    monkeypatch.setattr("rrl._estimators.graph.model._share_shift", lambda *_: 0)
     assert shifted > score() + 0.03
 
 
@@ -286,7 +287,9 @@ def test_the_evidence_is_that_of_the_gaussian_process_and_drops_a_useless_view()
     rng, targets = np.random.default_rng(0), np.eye(3)[Y[:200]]
     views = [X[:200, :3], rng.normal(size=(200, 30))]
     F, T = np.hstack(views) - np.hstack(views).mean(axis=0), targets - targets.mean(axis=0)
-    scale, log_evidence = weigh_views(views, targets, np.ones(200))
+    scale, log_evidence = weigh_views(
+        views, Labels(np.arange(200), Y[:200], [], None, np.ones(200))
+    )
 
     def literal(scale):
         kernel = np.eye(200) + (F * scale**2) @ F.T

@@ -11,7 +11,8 @@ import pandas as pd
 
 from rrl._checks import Array
 from rrl._estimators.classifier import ReliableClassifier
-from rrl._estimators.graph.head import Fusion, Head
+from rrl._estimators.graph.fusion import Fusion
+from rrl._estimators.graph.head import Head
 from rrl._estimators.graph.model import GraphModel
 from rrl._estimators.graph.views import ViewModel
 from rrl._estimators.pool import KNEES
@@ -96,7 +97,7 @@ def _carry_fusion(
     rng = np.random.default_rng(0)
     view_model, views = ViewModel.fit(model._classifier(rows, rows), rows, graph, 0, rng)
     view_model.agreement = np.nan  # the old one was measured along other axes
-    now = views.smoothed(0)
+    now = views.nodes.rows
     slopes, intercept = _regress(logits, now)
     knee = np.inf
     if fusion.length:  # both releases bring fused rows to about one length, which must stay
@@ -105,7 +106,7 @@ def _carry_fusion(
     around = np.zeros((np.hstack(views.surroundings(slice(1))).shape[1], len(intercept)))
     model._graph.view_model = view_model
     model._graph.fusion = Fusion(fusion.strength, fusion.fading, knee)
-    model._graph.inductive = Head(slopes, around, 0.0, intercept, 0.0)
+    model._graph.inductive = Head(slopes, around, 0.0, intercept)
 
 
 def _draw_graph(old: State, labels: Array, rng: np.random.Generator) -> Graph:

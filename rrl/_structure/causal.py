@@ -1,13 +1,11 @@
 """A causal graph over columns, and the linear model that it implies."""
 
-from graphlib import CycleError, TopologicalSorter
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rrl._checks import Array, check_count
+from rrl._checks import Array
 from rrl._store.state import Stored
-from rrl._structure.graph import node_pairs
+from rrl._structure.graph import check_acyclic, node_pairs
 
 
 class CausalGraph(Stored):
@@ -32,17 +30,9 @@ class CausalGraph(Stored):
     n_nodes: int
 
     def __init__(self, edges: ArrayLike, n_nodes: int) -> None:
-        check_count(n_nodes, "n_nodes")
+        self.edges = np.unique(node_pairs(edges, n_nodes), axis=0)
         self.n_nodes = int(n_nodes)
-        self.edges = np.unique(node_pairs(edges, self.n_nodes), axis=0)
-        order: TopologicalSorter[int] = TopologicalSorter()
-        for cause, effect in self.edges.tolist():
-            order.add(effect, cause)
-        try:
-            order.prepare()
-        except CycleError as error:
-            cycle = " → ".join(map(str, error.args[1]))
-            raise ValueError(f"A causal graph cannot have a cycle, but has {cycle}.") from None
+        check_acyclic(self.edges.tolist(), "causal graph")
 
     def __repr__(self) -> str:
         return f"CausalGraph(n_nodes={self.n_nodes}, n_edges={len(self.edges)})"

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import gen_batches
 
 from rrl._checks import Array, check_nonnegative
 from rrl._gaussians import Gaussians
 from rrl._structure.graph import Graph, check_graph
 
-ROUGH = 1e-3  # a tolerance that single precision can meet
 _MAX_STEPS = 1000
 
 
@@ -50,7 +50,7 @@ def fuse(z: Gaussians, graph: Graph, strength: float = 1.0, *, floor: float = 0.
     check_nonnegative(floor, "floor")
     precision = 1 / (z.trace() / z.mean.shape[1] + floor)
     links = strength * graph.adjacency()
-    mean = smooth(z.mean, precision, links, tolerance=1e-10)
+    mean = smooth(z.mean, precision, links)
 
     pull = strength * graph.degrees()[:, None]
     along = np.linalg.solve(z.basis, (mean - np.median(mean, axis=0)).T).T
@@ -64,38 +64,33 @@ def fuse(z: Gaussians, graph: Graph, strength: float = 1.0, *, floor: float = 0.
     return Gaussians(mean, variances, z.basis, scales=scales, factors=factors)
 
 
-def smooth(X: Array, precision: Array, links: sparse.csr_array, *, tolerance: float) -> Array:
+def smooth(X: Array, precision: Array, links: sparse.csr_array, *, rough: bool = False) -> Array:
     """Solve ``(P + L) Z = P X``, where P = diag(precision) and L is the Laplacian of `links`."""
+    # A block of columns is one cache line wide. It is solved as one vector, to share each product.
+    dtype, width, tolerance = (np.float32, 16, 1e-3) if rough else (np.float64, 8, 1e-10)
     degrees = links.sum(axis=1)
-    # Scaling the system to a unit diagonal is Jacobi's preconditioner.
-    root = np.sqrt(precision + degrees)
-    # A block of columns is one cache line wide.
-    dtype, width = (np.float32, 16) if tolerance >= ROUGH else (np.float64, 8)
-    scaling = sparse.diags_array(1 / root)
+    scaling = sparse.diags_array((precision + degrees) ** -0.5)  # Jacobi's preconditioner
     coupling = (scaling @ links @ scaling).astype(dtype)
 
     def product(flat: Array) -> Array:
         return flat - (coupling @ flat.reshape(len(X), -1)).ravel()
 
     center = precision @ X / precision.sum()  # a constant passes through, and would hide errors
-    Z = np.empty(X.shape)
-    failed = 0
-    for start in range(0, X.shape[1], width):
-        block = slice(start, start + width)
-        target = (X[:, block] - center[block]) * (precision / root)[:, None]
-        size = np.maximum(np.abs(target).max(axis=0), 1e-300)  # so that all columns count alike
-        # The block's columns are solved as one long vector, so that they share each product.
+    Z = X - center
+    for block in gen_batches(X.shape[1], width):
+        target = scaling @ (precision[:, None] * Z[:, block])
+        size = np.abs(target).max(axis=0) + 1e-300  # so that all columns count alike
         system = LinearOperator((target.size, target.size), product, dtype=dtype)
         flat = (target / size).astype(dtype).ravel()
-        flat, status = cg(system, flat, rtol=tolerance, maxiter=_MAX_STEPS)
-        Z[:, block] = flat.reshape(target.shape) * size / root[:, None] + center[block]
-        failed |= status
-    if failed:
-        warnings.warn(
-            f"Fusion did not converge in {_MAX_STEPS} steps. "
-            "Lower the strength, or the largest edge weights.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+        flat, failed = cg(system, flat, rtol=tolerance, maxiter=_MAX_STEPS)
+        Z[:, block] = scaling @ flat.reshape(target.shape) * size
+        if failed:
+            warnings.warn(
+                f"Fusion did not converge in {_MAX_STEPS} steps. "
+                "Lower the strength, or the largest edge weights.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+    Z += center
     Z[degrees == 0] = X[degrees == 0]
     return Z

@@ -1,14 +1,18 @@
 """A sparse, weighted, undirected graph."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Set
+from copy import copy
+from graphlib import CycleError, TopologicalSorter
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.sparse import csgraph
 from sklearn.neighbors import kneighbors_graph
 
-from rrl._checks import Array, as_floats, check_count
+from rrl._checks import Array, as_floats, check_count, check_same_shape
 from rrl._store.state import Stored
 
 
@@ -42,17 +46,12 @@ class Graph(Stored):
     weights: Array
 
     def __init__(self, edges: ArrayLike, n_nodes: int, weights: ArrayLike | None = None) -> None:
-        check_count(n_nodes, "n_nodes")
-        self.n_nodes = n_nodes = int(n_nodes)
         pairs = node_pairs(edges, n_nodes)
+        self.n_nodes = n_nodes = int(n_nodes)
         weights = np.ones(len(pairs)) if weights is None else as_floats(weights, "weights")
-        if weights.shape != (len(pairs),):
-            raise ValueError(
-                f"Mismatched shapes: {len(pairs)} edges, but weights has shape {weights.shape}."
-            )
+        check_same_shape(weights=weights, **{"a column of edges": pairs[:, 0]})
         if (weights < 0).any():
-            i, j = pairs[weights.argmin()]
-            raise ValueError(f"Edge ({i}, {j}) has a negative weight, {weights.min():g}.")
+            raise ValueError(f"Edge {pairs[weights.argmin()].tolist()} has a negative weight.")
         keep = (pairs[:, 0] != pairs[:, 1]) & (weights > 0)
         low, high = np.sort(pairs[keep], axis=1).T
         keys, position = np.unique(low * n_nodes + high, return_inverse=True)
@@ -68,15 +67,11 @@ class Graph(Stored):
         if A.shape[0] != A.shape[1]:
             raise ValueError(f"The adjacency matrix must be square, but has shape {A.shape}.")
         A = sparse.csr_array(A).tocoo()  # SciPy reads repeated entries as their sum
-        return cls(np.column_stack([A.row, A.col]), A.shape[0], A.data)
+        return cls(np.column_stack(A.coords), A.shape[0], A.data)
 
     @classmethod
     def from_neighbors(cls, X: ArrayLike, k: int) -> "Graph":
         """Link each row of `X` to its `k` nearest rows in Euclidean distance, with weight 1."""
-        X = as_floats(X, "X", ndim=2)
-        check_count(k, "k")
-        if k >= len(X):
-            raise ValueError(f"k={k} neighbours need more than {k} rows, but X has {len(X)}.")
         return cls.from_adjacency(kneighbors_graph(X, k))
 
     def adjacency(self) -> sparse.csr_array:
@@ -92,26 +87,43 @@ class Graph(Stored):
 
     def laplacian(self) -> sparse.csr_array:
         """The unnormalised Laplacian, ``L = diag(degrees) - W``."""
-        return sparse.csr_array(sparse.diags_array(self.degrees()) - self.adjacency())
+        return sparse.csr_array(csgraph.laplacian(self.adjacency()))
+
+    def _with_weights(self, weights: Array) -> "Graph":
+        """The same edges with other `weights`, which are not checked."""
+        graph = copy(self)
+        graph.weights = weights
+        return graph
 
     def __repr__(self) -> str:
         return f"Graph(n_nodes={self.n_nodes}, n_edges={len(self.edges)})"
 
 
 def node_pairs(edges: ArrayLike, n_nodes: int) -> Array:
+    """The `edges` as whole numbers of shape (n_edges, 2), each of which is a node."""
+    check_count(n_nodes, "n_nodes")
     pairs = as_floats(list(edges) if isinstance(edges, Set | Iterator) else edges, "edges")
-    if pairs.size == 0:
-        pairs = pairs.reshape(0, 2)
-    if pairs.ndim != 2 or pairs.shape[1] != 2:
+    if pairs.size and pairs.shape[1:] != (2,):
         raise ValueError(f"edges must have shape (n_edges, 2), but has shape {pairs.shape}.")
-    missing = ((pairs < 0) | (pairs >= n_nodes) | (pairs % 1 != 0)).any(axis=1)
-    if missing.any():
-        i, j = pairs[missing.argmax()]
+    missing = pairs[(pairs < 0) | (pairs >= n_nodes) | (pairs % 1 != 0)]
+    if len(missing):
         raise ValueError(
-            f"Edge ({i:.15g}, {j:.15g}) points to a missing node: "
+            f"An edge points to a missing node, {missing[0]:.15g}: "
             f"nodes are the whole numbers from 0 to {n_nodes - 1}."
         )
-    return pairs.astype(np.int64)
+    return pairs.astype(np.int64).reshape(-1, 2)
+
+
+def check_acyclic(arrows: Iterable, name: str) -> None:
+    """Refuse pairs (start, end) that lead from some node back to itself."""
+    sorter: TopologicalSorter = TopologicalSorter()
+    for start, end in arrows:
+        sorter.add(start, end)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        cycle = " → ".join(map(repr, reversed(error.args[1])))
+        raise ValueError(f"The {name} has a cycle: {cycle}.") from None
 
 
 def check_graph(graph: Graph, n_nodes: int, name: str = "graph", of: str = "rows") -> None:
@@ -127,17 +139,15 @@ def check_graph(graph: Graph, n_nodes: int, name: str = "graph", of: str = "rows
 
 def read_groups(feature_groups: ArrayLike, n_columns: int) -> Array:
     """Each column's group, as a name or a whole number."""
-    if isinstance(feature_groups, Mapping):
-        raise ValueError("feature_groups must list a group for each column, and not be a dict.")
     groups = np.asarray(feature_groups, dtype=object)
     if groups.shape != (n_columns,):
         raise ValueError(
-            f"feature_groups must give a group for each of {n_columns} columns, "
+            f"feature_groups must list a group for each of {n_columns} columns, and not be a dict, "
             f"but has shape {groups.shape}."
         )
     if all(isinstance(group, str) for group in groups):
         return groups.astype(str)
-    if not all(isinstance(g, int | float | np.number) and float(g).is_integer() for g in groups):
+    if not all(isinstance(group, Real) and not group % 1 for group in groups):
         raise ValueError(
             "feature_groups must hold a name for every column, or a whole number for every column."
         )

@@ -1,13 +1,13 @@
 """A tree whose leaves are classes."""
 
-from collections.abc import Hashable, Iterable
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from rrl._labels import is_missing
 from rrl._store.state import Stored
+from rrl._structure.graph import check_acyclic
 
 
 class Taxonomy(Stored):
@@ -35,31 +35,18 @@ class Taxonomy(Stored):
     parents: dict[Hashable, Hashable]
 
     def __init__(self, parents: Any) -> None:
-        if hasattr(parents, "columns"):  # a table's own items are its columns
-            parents = _pairs_of(parents)
         self.parents = {}
-        for pair in parents.items() if hasattr(parents, "items") else parents:
-            if isinstance(pair, str) or not isinstance(pair, Iterable) or len(list(pair)) != 2:
-                raise ValueError(f"A taxonomy needs (child, parent) pairs, but got {pair!r}.")
-            child, parent = map(_plain, pair)
-            if child is None:
-                raise ValueError(f"A child of {parent!r} has no name.")
-            if isinstance(parent, list | set | tuple | dict | np.ndarray):
-                raise ValueError(
-                    f"{child!r} is given {parent!r}, but a node has one parent. "
-                    "Write the taxonomy as {child: parent}."
-                )
+        for child, parent in _pairs(parents):
             if self.parents.setdefault(child, parent) != parent:
                 raise ValueError(
                     f"{child!r} has two parents, {self.parents[child]!r} and {parent!r}."
                 )
-        try:
-            TopologicalSorter({child: [up] for child, up in self.parents.items()}).prepare()
-        except CycleError as error:
-            cycle = " → ".join(map(repr, reversed(error.args[1])))
-            raise ValueError(f"The taxonomy has a cycle: {cycle}.") from None
-        for parent in [parent for parent in self.parents.values() if parent is not None]:
-            self.parents.setdefault(parent, None)
+        if None in self.parents:
+            raise ValueError(f"A child of {self.parents[None]!r} has no name.")
+        check_acyclic(self.parents.items(), "taxonomy")
+        for parent in list(self.parents.values()):
+            if parent is not None:
+                self.parents.setdefault(parent, None)
 
     def ancestors(self, node: Hashable) -> list[Any]:
         """The categories that hold `node`, from the narrowest to the widest."""
@@ -68,10 +55,10 @@ class Taxonomy(Stored):
                 f"{_plain(node)!r} is missing from the taxonomy, whose names start "
                 f"{list(self.parents)[:3]}."
             )
-        found = []
+        ancestors = []
         while (node := self.parents[node]) is not None:
-            found.append(node)
-        return found
+            ancestors.append(node)
+        return ancestors
 
     def __contains__(self, node: Hashable) -> bool:
         return node in self.parents
@@ -94,23 +81,26 @@ def lineages(tree: Taxonomy, classes: list[Any]) -> list[list[Any]]:
     return [[name, *tree.ancestors(name)] for name in classes]
 
 
-def _pairs_of(table: Any) -> list[tuple]:
-    """A table's columns called child and parent, or else its only two, in that order."""
-    titles = [str(title).strip().lower() for title in table.columns]
-    if {"child", "parent"} <= set(titles):
-        table = table.iloc[:, [titles.index("child"), titles.index("parent")]]
-    elif len(titles) != 2 or titles[0] == "parent" or titles[1] == "child":
+def _pairs(parents: Any) -> list[Iterable]:
+    """The (child, parent) pairs: a table's columns of those names, or else its only two."""
+    if isinstance(parents, Mapping | pd.Series):
+        parents = list(parents.items())
+    table = pd.DataFrame(parents, dtype=object)
+    table.columns = table.columns.astype(str).str.strip().str.lower()
+    if "child" in table and "parent" in table:
+        table = table[["child", "parent"]]
+    if table.shape[1] != 2 or table.columns[0] == "parent" or table.columns[1] == "child":
         raise ValueError(
-            "A taxonomy's table needs the two columns child and parent, "
-            f"but has {list(table.columns)}."
+            "A taxonomy needs pairs of child and parent, but these have the columns "
+            f"{list(table.columns)}."
         )
-    return list(table.itertuples(index=False, name=None))
+    return [map(_plain, pair) for pair in table.to_numpy()]
 
 
 def _plain(name: Any) -> Any:
     """A NumPy scalar as Python's own, and NaN or blank text as None."""
-    if isinstance(name, np.ndarray):
-        return name
-    if is_missing(name) or (isinstance(name, str) and not name.strip()):
+    if pd.api.types.is_list_like(name):
+        raise ValueError(f"A node has one parent, not {name!r}. Write {{child: parent}}.")
+    if pd.isna(name) or not str(name).strip():
         return None
     return name.item() if isinstance(name, np.generic) else name
