@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from rrl import Gaussians, Graph, NeuralEncoder, shifts
-from rrl._neural.layers import VarianceHead, initial_weights
+from rrl._neural.layers import VarianceHead, initial_layers
 from rrl._neural.objective import Batch, Objective
 
 if os.environ.get("RRL_REQUIRE_TORCH") == "1":
@@ -52,13 +52,14 @@ def test_values_and_gradients_equal_the_numpy_ones(listing, lambdas):
     rng = np.random.default_rng(0)
     clean, noisy, ends = rng.normal(size=(3, 8, 5))
     y = np.arange(8) % 3
-    weights = initial_weights({"mean": [5, 6, 4], "variance": [3, 7, 4], "head": [4, 3]}, rng)
-    head, pairs = VarianceHead.fit(clean, 1), Graph(np.arange(8).reshape(4, 2), 8)
+    widths = {"mean": [5, 6, 4], "variance": [3, 7, 4], "head": [4, 3]}
+    weights = {k: [a.astype(float) for a in initial_layers(v, rng)] for k, v in widths.items()}
+    head, pairs = VarianceHead.fit(clean, 1), Graph(np.arange(8, 16).reshape(4, 2), 16)
     names = ["lambda_uncertainty", "lambda_structure", "lambda_sparsity"]
     encoder = NeuralEncoder(batch_size=8, **dict(zip(names, lambdas, strict=False)))
-    ours = Objective("classification", encoder._scales(4, pairs), "logdet", None, head, pairs)
-    gradients = {part: [np.zeros_like(a) for a in arrays] for part, arrays in weights.items()}
-    value = ours(weights, weights, Batch(clean, noisy, np.eye(3)[y], None, ends), gradients)
+    ours = Objective("classification", encoder._scales(4, pairs), "logdet", None, head)
+    batch = Batch(np.vstack([noisy, ends]), clean, np.eye(3)[y], pairs)
+    value, gradients = ours(weights, weights, batch)
 
     tensors = {k: [torch.tensor(a, requires_grad=True) for a in v] for k, v in weights.items()}
 

@@ -1,7 +1,8 @@
 """An encoder trained on the paper's objective."""
 
 import warnings
-from typing import Any, Self
+from itertools import islice
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
+from tqdm import tqdm
 
 from rrl._checks import (
     Array,
@@ -22,12 +24,12 @@ from rrl._checks import (
 )
 from rrl._gaussians import Gaussians
 from rrl._labels import encode_labels, weighted_accuracy
-from rrl._neural.layers import Adam, VarianceHead, initial_weights, mlp
+from rrl._neural.layers import Adam, VarianceHead, initial_layers, mlp
 from rrl._neural.objective import Objective
-from rrl._neural.training import Batches, train
+from rrl._neural.training import batches, hold_out, train
 from rrl._scaling import spread
 from rrl._store.state import Stored
-from rrl._structure.graph import Graph, check_graph
+from rrl._structure.graph import Graph, check_graph, read_groups
 
 _classifies = available_if(lambda encoder: encoder.task == "classification")
 
@@ -154,58 +156,48 @@ class NeuralEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         rows that have a label; whatever `y` holds elsewhere is ignored.
         """
         self._check_parameters()
+        self.__dict__.pop("weights_", None)  # a fit that fails leaves the encoder unfitted
         rows = validate_data(self, X, dtype=float, ensure_min_samples=2, order="C")
         n, m = rows.shape
         if graph is not None:
             check_graph(graph, n)
             graph = graph if len(graph.edges) else None
-        classes, columns = self._classes(y, labeled, n)
-        d = self.n_components or max(16, len(classes))
-        if self.feature_groups is not None and np.shape(self.feature_groups) != (d,):
-            raise ValueError(
-                f"feature_groups must give a group for each of the {d} components of the "
-                f"representation, but has shape {np.shape(self.feature_groups)}."
-            )
-        center, scale = _center_and_scale(rows)
-        rows = ((rows - center) / scale).astype(np.float32)
+        codes = self._fit_classes(y, labeled, n)
+        n_classes = int(codes.max()) + 1
+        d = self._n_features_out = self.n_components or max(16, n_classes)
+        if self.feature_groups is not None:
+            read_groups(self.feature_groups, d)
+        rows = self._fit_scale(rows)
+        self._variance_head = VarianceHead.fit(rows, self.noise)
 
         rng = as_rng(self.random_state)
-        sizes = {"mean": [m, *self.hidden_layer_sizes, d], "variance": [3, 32, d]}
+        widths = {"mean": [m, *self.hidden_layer_sizes, d], "variance": [3, 32, d]}
         if self.task != "contrastive":
-            sizes["head"] = [d, len(classes) or m]
-        adam = Adam(initial_weights(sizes, rng), self.learning_rate or 0.04 / max(m, 64) ** 0.5)
-        n_pairs = self.batch_size // 2
-        objective = Objective(
-            self.task,
-            self._scales(d, graph),
-            self.phi,
-            self.feature_groups,
-            VarianceHead.fit(rows, self.noise),
-            Graph(np.arange(2 * n_pairs).reshape(-1, 2), 2 * n_pairs),
+            widths["head"] = [d, n_classes or m]
+        weights = {part: initial_layers(widths[part], rng) for part in widths}
+        adam = Adam(weights, self.learning_rate or 0.04 / max(m, 64) ** 0.5)
+        scales = self._scales(d, graph)
+        objective = Objective(self.task, scales, self.phi, self.feature_groups, self._variance_head)
+        pools = hold_out(codes, rng) if self.patience else [np.arange(n)] * 2
+        training, held_out = (
+            batches(rows, codes, graph, self.batch_size, self.noise, rng, pool) for pool in pools
         )
-        batches = Batches(
-            rows,
-            columns,
-            graph,
-            size=self.batch_size,
-            noise=self.noise,
-            hold_out=self.patience is not None,
-            rng=rng,
-        )
-        self.weights_, self.history_ = train(
-            objective,
-            adam,
-            batches,
-            max_epochs=self.max_epochs,
-            patience=self.patience,
-            progress=self.progress,
-        )
-        self.center_ = center
-        self.scale_ = scale
-        self._variance_head = objective.variance_head
-        self._n_features_out = d
-        if self.task == "classification":
-            self.classes_ = classes
+        validation = list(islice(held_out, 1024 // self.batch_size or 1))
+        steps = max(25, 5 * n // self.batch_size)
+        numbers = range(self.max_epochs)
+        bar = tqdm(numbers, unit="epoch", leave=False) if self.progress else numbers
+        epochs = (islice(training, steps) for _ in bar)
+        try:
+            history = train(objective, adam, epochs, validation, self.patience)
+            if rows.any() and not np.ptp(mlp(weights["mean"], rows)[0], axis=0).any():
+                raise ValueError("the hidden units died, so that every row has the same mean.")
+        except ValueError as error:
+            raise ValueError(
+                f"Training diverged after {adam.steps} steps: {error} Lower learning_rate (now "
+                f"{adam.learning_rate:.3g}), or else the lambdas."
+            ) from None
+        self.history_ = {name: history[name].to_numpy() for name in history}
+        self.weights_ = adam.average
         return self
 
     def transform(self, X: ArrayLike) -> Array:
@@ -260,19 +252,32 @@ class NeuralEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         check_encodable(rows, self.scale_)
         return rows / self.scale_
 
-    def _classes(self, y: Any, labeled: ArrayLike | None, n_rows: int) -> tuple[Array, Array]:
-        """The classes, and each row's position among them, or -1 if it has no label."""
-        columns = np.full(n_rows, -1)
-        if self.task != "classification":
-            return np.empty(0), columns
-        if y is None:
-            raise ValueError(
-                "Classification requires y to be passed, but the target y is None. "
-                'With no labels, use task="contrastive" or task="reconstruction".'
+    def _fit_classes(self, y: ArrayLike | None, labeled: ArrayLike | None, n_rows: int) -> Array:
+        """Each row's position in `classes_`, or -1 if it has no label."""
+        codes = np.full(n_rows, -1)
+        if self.task == "classification":
+            if y is None:
+                raise ValueError(
+                    "Classification requires y to be passed, but the target y is None. "
+                    'With no labels, use task="contrastive" or task="reconstruction".'
+                )
+            mask, self.classes_, known = encode_labels(y, labeled, n_rows)
+            codes[mask] = known
+        return codes
+
+    def _fit_scale(self, X: Array) -> Array:
+        """Learn the center and the scale, and return the standardized rows in single precision."""
+        self.center_ = X[0] + np.mean(X - X[0], axis=0)  # exact in a constant column, however large
+        self.scale_ = spread(X - self.center_)
+        rows = (X - self.center_) / self.scale_
+        squares = np.vecdot(rows, rows)
+        if len(X) >= 50 and squares.max() > squares.sum() / 2:
+            warnings.warn(
+                f"Row {squares.argmax()} holds most of the variance of X, so it sets the training "
+                "noise for every row. Look in it for a placeholder such as 9999.",
+                stacklevel=3,
             )
-        mask, classes, codes = encode_labels(y, labeled, n_rows)
-        columns[mask] = codes
-        return classes, columns
+        return rows.astype(np.float32)
 
     def _scales(self, d: int, graph: Graph | None) -> dict[str, float]:
         """The weight of each term in the objective."""
@@ -307,8 +312,8 @@ class NeuralEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             raise ValueError("noise must be at most 100: it is a multiple of the data's spread.")
         if self.learning_rate is not None:
             check_nonnegative(self.learning_rate, "learning_rate")
-            if self.learning_rate == 0:
-                raise ValueError("learning_rate must be above 0.")
+        if self.learning_rate == 0:
+            raise ValueError("learning_rate must be above 0.")
         check_count(self.batch_size, "batch_size", minimum=2)
         check_count(self.max_epochs, "max_epochs")
         for name in ("n_components", "patience"):
@@ -320,18 +325,3 @@ class NeuralEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             )
         for size in self.hidden_layer_sizes:
             check_count(size, "Each of hidden_layer_sizes")
-
-
-def _center_and_scale(X: Array) -> tuple[Array, float]:
-    """The column means, and the root mean column variance, at any size of number."""
-    offsets = X - X[0]  # exactly 0 in a constant column, however large
-    shift = offsets.mean(axis=0)
-    scale = spread(offsets - shift)
-    squares = np.sum(((offsets - shift) / scale) ** 2, axis=1)
-    if len(X) >= 50 and squares.max() > squares.sum() / 2:
-        warnings.warn(
-            f"Row {squares.argmax()} holds most of the variance of X, so it sets the training "
-            "noise for every row. Look in it for a placeholder such as 9999.",
-            stacklevel=3,
-        )
-    return X[0] + shift, float(scale)
