@@ -68,7 +68,7 @@ def test_misuse_names_its_cause():
         fit("Full")
     with pytest.raises(ValueError, match="needs feature_groups and group_graph"):
         PaperVariant("full").fit(WORLD.X, WORLD.y)
-    with pytest.raises(ValueError, match="Mismatched shapes"):
+    with pytest.raises(ValueError, match="inconsistent numbers of samples"):
         PaperVariant().fit(WORLD.X, WORLD.y[:5])
     with pytest.raises(ValueError, match="reference must be 2-D"):
         PaperVariant().fit(WORLD.X, WORLD.y, reference=WORLD.y)

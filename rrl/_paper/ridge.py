@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg
+from scipy.sparse import csgraph
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
@@ -73,6 +73,8 @@ class RidgeEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
 
     _version = 2
     _damage: Damage | None = None
+    # The clean rows' center, principal axes, variances along those, and unit.
+    _noise: tuple[Array, Array, Array, float] | None
 
     def __init__(
         self,
@@ -105,8 +107,7 @@ class RidgeEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         rows = validate_data(self, X, dtype=float, ensure_min_samples=2)
         Z = self._reference(rows, y)
         self._n_features_out = Z.shape[1]
-        self._noise: tuple[Array, Array, Array, float] | None = None
-        self._damage = None
+        self._noise = self._damage = None
         fit = self._fit_learned if self.covariance == "learned" else self._fit_linear
         covariance = fit(rows, Z)
         # The floor keeps a constant column, or an exact fit, positive definite.
@@ -119,36 +120,32 @@ class RidgeEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
 
     def transform(self, X: ArrayLike) -> Array:
         """The means alone, shape (n, d)."""
-        check_is_fitted(self)
-        if self.denoise:
-            return self.encode(X).mean
-        return self._mean(validate_data(self, X, dtype=float, reset=False), self.group_graph)
+        return self.encode(X).mean
 
     def encode(self, X: ArrayLike, group_graph: Graph | None = None) -> Gaussians:
         """A Gaussian for each row. `group_graph` swaps the smoother's graph without refitting."""
         check_is_fitted(self)
         rows = validate_data(self, X, dtype=float, reset=False)
-        graph = self.group_graph if group_graph is None else group_graph
-        if self._damage is not None:
-            factors = self._damage.undo(rows)[1]
-            return Gaussians(self._mean(rows, graph), factors, np.linalg.cholesky(self.covariance_))
-        if self._noise is None:
-            return Gaussians.from_covariance(self._mean(rows, graph), self.covariance_)
-        center, axes, variances, unit = self._noise
-        offsets = rows - center
-        check_encodable(offsets, unit)
-        along = offsets @ axes
-        noise = infer_noise((along / unit) ** 2, variances, cautious=True)[:, None]
-        # One basis diagonalises both terms of covariance_ + noise * A @ A.T.
-        root = np.linalg.cholesky(self.covariance_)
-        whitened = linalg.solve_triangular(root, self._smoother(graph) @ self.coef_, lower=True)
-        gains, rotation = np.linalg.eigh(whitened @ whitened.T)
-        extra = noise * gains.clip(min=0)
-        if self.denoise:  # the clean row's posterior, whose covariance is projected on that basis
-            kept = variances / (variances + noise)
-            rows = center + (kept * along) @ axes.T
-            extra = (kept * noise) @ (axes.T @ whitened.T @ rotation) ** 2
-        return Gaussians(self._mean(rows, graph), 1 + unit**2 * extra, root @ rotation)
+        smoother = self._smoother(self.group_graph if group_graph is None else group_graph)
+        basis = np.linalg.cholesky(self.covariance_)
+        moves, variances = self._damage.undo(rows) if self._damage else (0, 1)
+        if self._noise:
+            center, axes, spectrum, unit = self._noise
+            check_encodable(rows - center, unit)
+            along = (rows - center) @ axes
+            noise = infer_noise((along / unit) ** 2, spectrum, cautious=True)[:, None]
+            # One basis diagonalises both terms of covariance_ + noise * A @ A.T.
+            whitened = np.linalg.solve(basis, smoother @ self.coef_)
+            gains, rotation = np.linalg.eigh(whitened @ whitened.T)
+            basis = basis @ rotation
+            extra = noise * gains.clip(min=0)
+            if self.denoise:  # the clean row's posterior, its covariance projected on that basis
+                kept = spectrum / (spectrum + noise)
+                rows = center + (kept * along) @ axes.T
+                extra = (kept * noise) @ (axes.T @ whitened.T @ rotation) ** 2
+            variances = 1 + unit**2 * extra
+        mean = rows @ self.coef_.T + self.intercept_ + moves
+        return Gaussians(mean @ smoother, variances, basis)
 
     def _fit_linear(self, X: Array, Z: Array) -> Array:
         """Fit the paper's regression, and return the second moment of its errors."""
@@ -183,7 +180,7 @@ class RidgeEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         left, sizes, axes = np.linalg.svd(X - center, full_matrices=False)
         spectrum = from_covariance(0 * sizes, np.diag((sizes / unit) ** 2 / len(X)), len(X))
         self._noise = center, axes.T @ spectrum.axes, spectrum.variances, unit
-        kept = np.divide(sizes**2, sizes**2 + self.alpha, out=0 * sizes, where=sizes > 1e-9 * unit)
+        kept = sizes**2 / (sizes**2 + self.alpha + (1e-9 * unit) ** 2)
         return np.minimum(1 / len(X) + left**2 @ kept, 1 - 1e-12)
 
     def _reference(self, X: Array, y: ArrayLike | None) -> Array:
@@ -196,10 +193,6 @@ class RidgeEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             raise ValueError(f"Mismatched shapes: X has {len(X)} rows, but y has {len(Z)}.")
         return Z
 
-    def _mean(self, X: Array, graph: Graph | None) -> Array:
-        moves = 0 if self._damage is None else self._damage.undo(X)[0]
-        return (X @ self.coef_.T + self.intercept_ + moves) @ self._smoother(graph)
-
     def _smoother(self, graph: Graph | None) -> Array:
         """H, which is ``inv(I + smoothing * L) ⊗ I`` for equal, consecutive groups."""
         d = len(self.coef_)
@@ -208,4 +201,4 @@ class RidgeEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         groups = as_groups(self.feature_groups, graph, d)
         rank = np.tril(groups[:, None] == groups).sum(axis=1)
         links = graph.adjacency().toarray()[np.ix_(groups, groups)] * (rank[:, None] == rank)
-        return np.linalg.inv(np.eye(d) + self.smoothing * (np.diag(links.sum(axis=1)) - links))
+        return np.linalg.inv(np.eye(d) + self.smoothing * csgraph.laplacian(links))

@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rrl._checks import Array, as_floats, check_choice
 from rrl._gaussians import Gaussians
-from rrl._labels import encode_labels
 from rrl._paper.ridge import RidgeEncoder
 from rrl._store.state import State, Stored
 from rrl._structure.graph import Graph
@@ -63,17 +62,13 @@ class PaperVariant(Stored, ClassifierMixin, BaseEstimator):
         self._smooths = self.variant in ("structure-only", "full")
         if self._smooths and self.group_graph is None:
             raise ValueError(f"The {self.variant} variant needs feature_groups and group_graph.")
-        if y is None:
-            raise ValueError("PaperVariant requires y to be passed, but the target y is None.")
-        rows = validate_data(self, X, ensure_min_samples=2)
-        _, classes, codes = encode_labels(y, None, len(rows))
+        _, labels = validate_data(self, X, y, ensure_min_samples=2)
         self.encoder_ = RidgeEncoder(
             feature_groups=self.feature_groups,
             group_graph=self.group_graph if self._smooths else None,
             smoothing=self.smoothing,
         ).fit(X, None if reference is None else as_floats(reference, "reference", ndim=2))
         mean = self._encode(X, None).mean
-        labels = classes[codes]
         self.head_ = LogisticRegression(max_iter=1000).fit(mean, labels)
         self.classes_ = self.head_.classes_
         self.class_means_ = np.array([mean[labels == k].mean(axis=0) for k in self.classes_])
