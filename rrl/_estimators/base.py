@@ -87,7 +87,7 @@ class SignalEstimator(Stored, BaseEstimator):
         gets its likeliest level. A number gets its posterior median, within its column's training
         range, and a value that the column can hold. Other cells are untouched, even in a noisy row.
         """
-        return self._imputer(X, self._validate(X)).filled(broken=True)
+        return self._imputer(X).filled(broken=True)
 
     def check_batch(self, X: ArrayLike, *, reference: ArrayLike | None = None) -> BatchCheck:
         """Name the columns that are at fault in a batch, and repair them.
@@ -195,12 +195,13 @@ class SignalEstimator(Stored, BaseEstimator):
         except (ValueError, TypeError):
             if not gaps.any():
                 raise
-            table = self._columns.as_fitted(self._imputer(table, rows).filled(broken=False))
+            table = self._columns.as_fitted(self._imputer(table).filled(broken=False))
             fitted = foreign.fit(estimator, table, y, weights)
         return fitted, Examples(table, rows, y, weights, ask)
 
-    def _imputer(self, X: Any, rows: Array) -> Imputer:
-        """For the table `X`, whose matrix is `rows`."""
+    def _imputer(self, X: Any) -> Imputer:
+        """For the new rows `X`."""
+        rows = self._validate(X)
         quantiles = self._profile.quantiles
         return Imputer(self._encoder, self._columns, quantiles, self._gap_shares, checked(X), rows)
 

@@ -331,7 +331,7 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
 
     def _classifier(self, X: Any, rows: Array) -> RowClassifier:
         """The classifier of single rows, for the table `X` whose matrix is `rows`."""
-        return RowClassifier(self._encoder, self._experts, self._estimator, self._imputer(X, rows))
+        return RowClassifier(self._encoder, self._experts, self._estimator, self._imputer(X))
 
     def _fit_expert(self, X: Any, labels: Labels, *, with_graph: bool) -> Labels:
         """Fit the estimator. The `labels` get the held-out answers that a graph must beat."""

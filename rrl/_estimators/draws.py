@@ -71,22 +71,21 @@ class Imputer(NamedTuple):
     ) -> Draws:
         """The draws of the `wanted` rows in a `chunk` of `X`, under `weights` on the hypotheses.
 
-        `X` is the table's matrix, or a repair of it. A gap is kept in a column where the estimator
-        knows gaps, unless the row's other gaps suggest that this is one more.
+        `X` is the table's matrix, or a repair of it. A gap is kept if the estimator was trained
+        with more gaps in its column than the row has lost in columns that had none.
         """
         X = X[chunk]
         gaps = np.isnan(X)
-        usual = self.gap_shares > 0
-        lost = (blamed_cells(self.encoder, posterior, weights, X) > 0) & ~(gaps & usual)
+        unusual = np.mean(gaps & (self.gap_shares == 0), axis=1, keepdims=True)
+        kept = gaps & (self.gap_shares > unusual)
+        lost = (blamed_cells(self.encoder, posterior, weights, X) > 0) & ~kept
         damaged = wanted & (lost.any(axis=1) | (weights[0] < 1))
         counts = wanted * np.where(damaged, N_DRAWS, 1)
         owners = np.arange(len(X)).repeat(counts)
         rows = X[owners].astype(float)
         if len(at := np.flatnonzero(damaged)):
-            rate = np.average(gaps[at, None], axis=2, weights=~usual + 1e-9, keepdims=True)
-            kept = _shares(1) * (self.gap_shares + (1 - self.gap_shares) * rate) < self.gap_shares
-            draws = np.where(gaps[at, None] & kept, np.nan, self._sample(X, posterior, weights, at))
-            rows[damaged[owners]] = np.concatenate(draws)
+            rows[damaged[owners]] = np.concatenate(self._sample(X, posterior, weights, at))
+            rows[kept[owners]] = np.nan
 
         owners += chunk.start
         # A gap that is kept is written too, as it may have been an unseen level.
@@ -127,11 +126,16 @@ class Imputer(NamedTuple):
         drawn = self.encoder.units.restore(np.concatenate(Z))[0].reshape(Z.shape)
         quantiles = self.quantiles[numbers]
         for cells, knots in zip(drawn.T, quantiles, strict=True):
-            cells[:] = knots[np.searchsorted(knots[:-1] / 2 + knots[1:] / 2, cells)]
+            cells[:] = nearest(knots, cells)
         drawn = np.where(np.isnan(Z), X[:, None], drawn)
         i, j = np.nonzero((posterior.broken_cells(weights)[at] > 0.5) & ~np.isnan(X))
         drawn[i, :, j] = _undo_slips(X[i, j], drawn[i, :, j].T, quantiles[j, 0]).T
         return np.where(self.columns.whole[numbers] & ~np.isnan(Z), drawn.round(), drawn)
+
+
+def nearest(values: Array, cells: Array) -> Array:
+    """Each cell's nearest among the sorted `values`."""
+    return values[np.searchsorted(values[:-1] / 2 + values[1:] / 2, cells)]
 
 
 def _gaussian_draws(encoder: Encoder, posterior: Posterior, weights: Array, at: Array) -> Array:
@@ -183,7 +187,6 @@ def _shares(n: int) -> Array:
 
     The second half mirrors the first, so that Gaussian draws have exactly the right mean.
     """
-    rng = np.random.default_rng(0)
-    half = rng.permuted(np.tile(np.c_[0.5 : N_DRAWS // 2] / N_DRAWS, n), axis=0)
-    half = np.abs(rng.integers(2, size=half.shape) - half)
+    spaced = np.arange(0.5, N_DRAWS, 2) / N_DRAWS
+    half = np.random.default_rng(0).permuted(np.outer(spaced, np.ones(n)), axis=0)
     return np.vstack([half, 1 - half])

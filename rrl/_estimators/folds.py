@@ -50,10 +50,9 @@ def make_folds(y: Array, rng: np.random.Generator, groups: Array | None = None) 
 
     Every fit sees every class: a group stays in training if its fold would take a whole class.
     """
-    group = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    rarest_first = np.argsort(np.bincount(y)[y], kind="stable")
-    stratum = y[rarest_first[np.unique(group[rarest_first], return_index=True)[1]]]
-    rank = np.lexsort([rng.random(len(stratum)), stratum]).argsort()
+    groups = np.arange(len(y)) if groups is None else groups
+    _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+    rank = np.lexsort([rng.random(len(first)), y[first]]).argsort()
     fold = rank[group] % max(FOLDS, len(y) // (2 * HELD_OUT))
 
     confined = pd.Series(fold).groupby(y).transform("nunique") == 1

@@ -6,50 +6,25 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.neighbors import NearestNeighbors
-from sklearn.preprocessing import scale
-from sklearn.utils.validation import column_or_1d
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from rrl import _frames
 from rrl._checks import Array, Seed, as_floats, as_rng, check_choice, check_share
-from rrl._columns import Columns
 from rrl._estimators import foreign
 from rrl._estimators.base import SignalEstimator
+from rrl._estimators.boosting import Boosting
 from rrl._estimators.folds import follow_time, later_folds, make_folds, observations, quantile_bins
 from rrl._estimators.intervals import Intervals, Sizes, bounds_of, fit_sizes
-from rrl._estimators.training import distinct_rows
-from rrl._estimators.trees import Trees, fit_trees
-from rrl._estimators.trials import Examples, Trial, joined
-from rrl._labels import as_groups, as_values, as_weights
+from rrl._estimators.trials import Examples, Trial, has_seen, joined
+from rrl._labels import as_groups, as_weights
 from rrl._signal.blame import blame
 from rrl._signal.spectrum import FEW_ROWS
-from rrl._store.state import Stored
 
 N_BINS = 6  # of y, as the mixture's classes
 SPLIT_ROWS = 1000  # from here on, a fifth of the rows can be spared to calibrate on
 GAP_SHARES = (0.1, 0.3, 0.5)  # of its cells, that each copy of a held-out row loses
 COPIED_ROWS = 600  # since more add only time
-
-
-class Boosting(Stored, BaseEstimator):
-    """The default estimator: gradient boosting that a model file can hold."""
-
-    columns: Columns
-    trees: Trees
-
-    def __init__(self, columns: Columns, bounds: Array) -> None:
-        self.columns = columns
-        self.bounds = bounds
-
-    def fit(self, X: Any, y: Array, sample_weight: Array | None = None) -> Self:
-        rows = self.columns.read(X)
-        distinct, weights = distinct_rows(rows, y, as_weights(sample_weight, len(y)))
-        self.trees = fit_trees(rows[distinct], y[distinct], self.columns.categorical, weights)
-        return self
-
-    def predict(self, X: Any) -> Array:
-        return self.trees.predict(self.columns.read(X)).clip(*self.bounds)
 
 
 class ReliableRegressor(RegressorMixin, SignalEstimator):
@@ -134,12 +109,12 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
         """
         check_choice(ordered, "ordered", (True, False, None))
         with self._fitting(X, y, sample_weight=sample_weight, groups=groups) as rows:
-            n = len(rows)
-            y = as_floats(as_values(column_or_1d(_frames.as_column(y), warn=True), "y", n), "y")
-            weights = as_weights(sample_weight, n)
+            y = as_floats(column_or_1d(_frames.as_column(y), warn=True), "y")
+            check_consistent_length(rows, y)
+            weights = as_weights(sample_weight, len(y))
+            groups = as_groups(groups, len(y))
             known = np.flatnonzero(weights)
             y, weights = y[known], weights[known]
-            groups = as_groups(groups, n)
             subjects = observations(rows[known]) if groups is None else groups[known]
             if not np.ptp(subjects):
                 raise ValueError("Two different rows are needed, but X holds 1 sample.")
@@ -148,9 +123,7 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
             bins = quantile_bins(y, np.clip(len(y) // FEW_ROWS, 1, N_BINS))
             data = (rows, known, bins, weights, groups, rng)
             self._fit_rows(*data, scale="columns", table=True, task="regression")
-            estimator = self.estimator
-            if estimator is None:
-                estimator = Boosting(self._columns, bounds_of(y))
+            estimator = Boosting(self._columns) if self.estimator is None else self.estimator
             self._model, examples = self._fit_estimator(
                 estimator, X, known, y, weights, foreign.numbers
             )
@@ -165,8 +138,7 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
 
     def predict(self, X: ArrayLike) -> Array:
         """The estimator's answer to each row, averaged over the draws of a damaged one."""
-        rows = self._validate(X)
-        chunks = self._imputer(X, rows).draws()
+        chunks = self._imputer(X).draws()
         return np.concatenate([d.mean(foreign.numbers(self._model, d.table)) for d in chunks])
 
     def predict_interval(self, X: ArrayLike, confidence_level: float = 0.9) -> Array:
@@ -181,13 +153,12 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
     def _answer(self, X: ArrayLike, level: float) -> Array:
         """(3, n): the predictions, the low ends and the high ends."""
         check_share(level, "confidence_level")
-        rows = self._validate(X)
+        imputer = self._imputer(X)
         self._intervals.warn_if_infinite(level)
-        imputer = self._imputer(X, rows)
         parts = []
-        for chunk, posterior in self._encoder.posteriors(rows):
+        for chunk, posterior in self._encoder.posteriors(imputer.rows):
             blamed = blame(self._encoder.model, posterior, doubts=True)
-            draw = partial(imputer.draw, rows, chunk, posterior)
+            draw = partial(imputer.draw, imputer.rows, chunk, posterior)
             draws = draw(blamed.weights)
             prediction = draws.mean(foreign.numbers(self._model, draws.table))
             # What the interval must hold: the prediction, and the ends under either reading.
@@ -226,9 +197,7 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
 
         def sizes_of(trials: list[Trial]) -> Sizes:
             held, answers = joined(trials)
-            sizes = fit_sizes(rows[held], answers, y[held], self._columns.categorical)
-            # A level that has wandered up may as well wander down.
-            return sizes._replace(skew=np.ones((2, 1))) if ordered else sizes
+            return fit_sizes(rows[held], answers, y[held], self._columns.categorical)
 
         everything = np.arange(len(y))
         firsts = np.unique_all(subjects).indices
@@ -242,9 +211,9 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
         tested, first, _ = np.intersect1d(held, firsts, return_indices=True)
         sample = rows[tested], y[tested], answers[first]
         if foreign.is_frozen(estimator):
-            boosting = Boosting(self._columns, bounds_of(y))
+            boosting = Boosting(self._columns)
             rivals = run(boosting, splits)
-            if _has_seen(*sample, joined(rivals)[1][first]):
+            if has_seen(*sample, joined(rivals)[1][first]):
                 warnings.warn(
                     "The frozen estimator seems to have been trained on these rows, which hides "
                     "its errors. The intervals are those of gradient boosting, stretched to hold "
@@ -287,25 +256,8 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
         for model, held, _ in trials:
             copied = rng.permutation(held)[: COPIED_ROWS // len(trials)]
             lost = rng.random((len(copied), self.n_features_in_)) < share
-            rows = np.where(lost, np.nan, examples.rows[copied])
-            table = self._columns.write(_frames.take(examples.table, copied), rows)
-            for draws in self._imputer(table, rows).draws():
+            table = self._columns.write(_frames.take(examples.table, copied), lost * np.nan, lost)
+            for draws in self._imputer(table).draws():
                 now, copied = np.split(copied, [len(draws.counts)])
                 scores.append(sizes.read(draws, model).scores(examples.y[now])[draws.counts > 1])
         return np.concatenate(scores)
-
-
-def _has_seen(rows: Array, y: Array, frozen: Array, rival: Array) -> bool:
-    """Whether the `frozen` answers have learned the rows' noise, by three standard errors.
-
-    If so, they mostly lie between a `rival`'s held-out ones and y. Or else they average nearby
-    rows, and then neighbours mostly err in opposite directions. By chance, half do either.
-    """
-    signs = np.sign(y - frozen)
-    excess = [np.mean(signs * (frozen - rival) >= 0) - 0.5]
-    rows = np.nan_to_num(rows)
-    for points in (rows, scale(rows)):
-        nearest = NearestNeighbors(n_neighbors=1).fit(points).kneighbors()[1][:, 0]
-        opposite = np.mean(signs * signs[nearest] < 0)
-        excess.append((opposite - 0.5) / np.sqrt(2))  # as a pair may count twice
-    return max(excess) > 3 * 0.5 / np.sqrt(len(y))

@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from rrl._checks import Array
+from rrl._estimators.draws import nearest
 from rrl._signal.spectrum import FEW_ROWS
 
 BLOCK = 512  # rows at a time, so that their nodes stay in the cache
@@ -52,7 +52,7 @@ def fit_trees(
 ) -> Trees:
     """scikit-learn's boosting on a matrix whose `categorical` columns hold levels' numbers."""
     ranks = {j: _level_ranks(X[:, j], y) for j in np.flatnonzero(categorical).tolist()}
-    binned = pd.DataFrame(_ranked(X, ranks)).apply(_binned).to_numpy()
+    binned = np.apply_along_axis(_binned, 0, _ranked(X, ranks))
     leaf = int(np.clip(len(y) // 10, 1, FEW_ROWS))  # a few rows can still fill ten leaves
     boosting = kind(max_iter=N_TREES, min_samples_leaf=leaf, random_state=0)
     boosting.set_params(**settings).fit(binned, y, weights)
@@ -74,15 +74,14 @@ def fit_trees(
     )
 
 
-def _binned(cells: pd.Series) -> pd.Series:
-    """Each cell as the mean of its bin, of at most 255. A column of nothing but gaps becomes 0.
+def _binned(cells: Array) -> Array:
+    """Each cell as the nearest of at most 255 values. A column of nothing but gaps becomes 0.
 
     scikit-learn splits so few values half-way. Among more, it would store training cells.
     """
-    if cells.isna().all():
-        return cells.fillna(0)
-    ranks = cells.rank(method="dense")
-    return cells.groupby(ranks // (1 + ranks.max() // 254)).transform("mean")
+    gaps = np.isnan(cells)
+    values = np.unique(np.nan_to_num(cells))
+    return np.where(gaps & ~gaps.all(), np.nan, nearest(values[:: 1 + len(values) // 255], cells))
 
 
 def _level_ranks(levels: Array, y: Array) -> Array:

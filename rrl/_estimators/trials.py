@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import scale
 
 from rrl import _frames
 from rrl._checks import Array
@@ -45,3 +47,19 @@ def joined(trials: list[Trial]) -> tuple[Array, Array]:
     """All the held-out rows, and their answers."""
     _, held, answers = zip(*trials, strict=True)
     return np.concatenate(held), np.concatenate(answers)
+
+
+def has_seen(rows: Array, y: Array, frozen: Array, rival: Array) -> bool:
+    """Whether the `frozen` answers have learned the rows' noise, by three standard errors.
+
+    If so, they mostly lie between a `rival`'s held-out ones and y. Or else they average nearby
+    rows, and then neighbours mostly err in opposite directions. By chance, half do either.
+    """
+    signs = np.sign(y - frozen)
+    excess = [np.mean(signs * (frozen - rival) >= 0) - 0.5]
+    rows = np.nan_to_num(rows)
+    for points in (rows, scale(rows)):
+        nearest = NearestNeighbors(n_neighbors=1).fit(points).kneighbors()[1][:, 0]
+        opposite = np.mean(signs * signs[nearest] < 0)
+        excess.append((opposite - 0.5) / np.sqrt(2))  # as a pair may count twice
+    return max(excess) > 3 * 0.5 / np.sqrt(len(y))

@@ -3,8 +3,9 @@
 import numpy as np
 
 from rrl._checks import Array
+from rrl._estimators.boosting import Boosting
 from rrl._estimators.intervals import SIDES, Intervals, Sizes
-from rrl._estimators.regressor import Boosting, ReliableRegressor
+from rrl._estimators.regressor import ReliableRegressor
 from rrl._estimators.trees import Trees, fit_trees
 from rrl._migration.classifier import row_model
 from rrl._store.state import State
@@ -21,7 +22,8 @@ def migrate(state: State, version: int) -> State:
     bounds = SIDES * np.inf
     model._model = state["estimator_"]
     if model._model is None:
-        model._model = Boosting(model._columns, bounds)
+        model._model = Boosting(model._columns)
+        model._model.bounds = bounds
         model._model.trees = _trees(state)
     model._twin = model._model
     log_error = np.log([state["_intervals.error"]])

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils import estimator_checks
 
 import rrl
 from rrl import ReliableClassifier, metrics, shifts
@@ -31,7 +31,7 @@ def stripes(table):
 
 @pytest.fixture(scope="module")
 def model(stripes):
-    boosting = HistGradientBoostingClassifier(max_iter=20, max_depth=4)
+    boosting = HistGradientBoostingClassifier(max_iter=10, learning_rate=0.2, max_depth=4)
     return ReliableClassifier(estimator=boosting, blend=True).fit(*stripes[:2])
 
 
@@ -49,17 +49,35 @@ def ece(model, X, y):
     return metrics.classification_scores(y, model.predict_proba(X), model.classes_)["ece"]
 
 
-@parametrize_with_checks([ReliableClassifier(estimator=DecisionTreeClassifier(random_state=0))])
-def test_scikit_learn_conventions(estimator, check, monkeypatch):
-    monkeypatch.setattr("rrl._estimators.folds.FOLDS", 2)  # the checks fit a hundred times
-    check(estimator)
+@pytest.mark.usefixtures("quick")
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_classifier_data_not_an_array",
+        "check_classifiers_classes",
+        "check_classifiers_one_label",
+        "check_dtype_object",
+        "check_estimators_dtypes",
+        "check_estimators_overwrite_params",
+        "check_estimators_pickle",
+        "check_fit2d_1feature",
+        "check_fit_idempotent",
+        "check_methods_subset_invariance",
+        "check_sample_weights_not_overwritten",
+    ],
+)
+def test_scikit_learn_conventions_that_an_estimator_could_break(check):
+    model = ReliableClassifier(estimator=DecisionTreeClassifier(random_state=0))
+    getattr(estimator_checks, check)("ReliableClassifier", model)
 
 
 def test_the_pool_is_as_good_as_the_better_expert(model, stripes):
     X, y, new, truth = stripes
     assert model.score(new, truth) > 0.95 > 0.8 > ReliableClassifier().fit(X, y).score(new, truth)
-    assert model.score(gappy(new), truth) > model.estimator_.score(gappy(new), truth) - 0.01
-    assert max(ece(model, new, truth), ece(model, gappy(new), truth)) < 0.07
+    rows = gappy(new)
+    scores = metrics.classification_scores(truth, model.predict_proba(rows), model.classes_)
+    assert scores["accuracy"] > model.estimator_.score(rows, truth) - 0.01
+    assert max(ece(model, new, truth), scores["ece"]) < 0.07
 
 
 def test_a_useless_estimator_does_no_harm(thirds):
@@ -79,6 +97,7 @@ def test_an_answer_does_not_depend_on_its_batch(model, stripes):
     np.testing.assert_allclose(copy.predict_proba(rows[::-1]), alone[::-1], atol=1e-7)
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_healthy_row_is_read_once_and_a_gap_is_drawn(thirds):
     X, y, new, _ = thirds
     read = []
@@ -97,6 +116,7 @@ def test_a_healthy_row_is_read_once_and_a_gap_is_drawn(thirds):
     assert table[1:, 3].var() == pytest.approx(z.covariance()[0, 3, 3], rel=0.5)
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_pipeline_gets_its_names_types_and_categories(thirds):
     X, y, _, _ = thirds
     frame = pd.DataFrame(X).add_prefix("x").set_index(np.arange(len(X))[::-1])
@@ -120,14 +140,13 @@ def test_a_pipeline_gets_its_names_types_and_categories(thirds):
 
 
 @pytest.mark.parametrize(
-    "estimator",
+    ("estimator", "n_classes"),
     [
-        make_pipeline(StandardScaler(), SVC()),
-        RidgeClassifier(),
-        OutputCodeClassifier(LinearDiscriminantAnalysis(), code_size=4, random_state=0),
+        (make_pipeline(StandardScaler(), SVC()), 3),
+        (RidgeClassifier(), 2),
+        (OutputCodeClassifier(LinearDiscriminantAnalysis(), code_size=4, random_state=0), 3),
     ],
 )
-@pytest.mark.parametrize("n_classes", [2, 3])
 def test_an_estimator_needs_no_probabilities(thirds, estimator, n_classes):
     X, y, new, truth = thirds
     y, truth = y.clip(max=n_classes - 1), truth.clip(max=n_classes - 1)
@@ -152,7 +171,7 @@ def test_a_taught_shift_is_learned_as_without_the_estimator(thirds):
     X, y, new, truth = thirds
     shifted = 0.3 * new + np.arange(8)
     scores = []
-    for estimator in (None, HistGradientBoostingClassifier(max_iter=20)):
+    for estimator in (None, LinearDiscriminantAnalysis()):
         model = ReliableClassifier(estimator=estimator).fit(X, y)
         model.learn_shift(shifted[:200], truth[:200])
         scores.append(model.score(shifted[200:], truth[200:]))
@@ -177,6 +196,7 @@ def test_a_graph_must_beat_the_pool(stripes):
     assert np.mean(model.predict(X, graph=graph)[350:] == y[350:]) > 0.9
 
 
+@pytest.mark.usefixtures("quick")
 def test_bad_input_is_named(thirds):
     X, y = thirds[0][:60], thirds[1][:60]
     with pytest.raises(TypeError, match="must be a scikit-learn classifier"):

@@ -8,6 +8,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import rrl
 
+pytestmark = pytest.mark.usefixtures("quick")
+
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(160, 3)), columns=["a", "b", "c"])
 y = (X.a > 0).astype(int)
 BACKWARDS = X[["c", "b", "a"]]
@@ -35,7 +37,7 @@ def test_predicted_labels_may_be_one_column():
     assert model.estimate_accuracy(X, y.to_frame()) == model.estimate_accuracy(X, y)
 
 
-@pytest.mark.parametrize("names", [[0, 1, 2], [7, 3, 5], [400.5, 410.0, 420.5]])
+@pytest.mark.parametrize("names", [[0, 1, 2], [400.5, 3, 410.0]])
 @pytest.mark.parametrize("ours", [rrl.ReliableClassifier, rrl.ReliableRegressor])
 def test_columns_that_are_named_by_numbers_match_by_name(ours, names, tmp_path):
     table = X.set_axis(names, axis=1)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special
 from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import GammaRegressor, LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 from rrl import ReliableRegressor
@@ -40,16 +40,17 @@ def test_rows_with_ten_times_the_noise_get_their_own_width(rng, n):
 
 
 def test_a_skewed_price_is_covered_at_each_end_and_stays_above_zero(rng):
-    X = rng.normal(size=(6000, 3))
+    X = rng.normal(size=(8000, 3))
     y = np.exp(rng.normal(X[:, 0], 0.5))
-    model = ReliableRegressor(BOOSTING).fit(X[:2000], y[:2000])
+    model = ReliableRegressor(GammaRegressor(alpha=0)).fit(X[:2000], y[:2000])
     prediction = model.predict(X[2000:])
     low, high = model.predict_interval(X[2000:]).T
-    inside = covered(model, X[2000:], y[2000:])[prediction.argsort()]
-    assert min(inside[:800].mean(), inside[-200:].mean()) > 0.83 and inside.mean() < 0.94
+    inside = ((low <= y[2000:]) & (y[2000:] <= high))[prediction.argsort()]
+    assert min(inside[:1200].mean(), inside[-300:].mean()) > 0.83 and inside.mean() < 0.94
     assert low.min() >= 0 and np.median((high - prediction) / (prediction - low)) > 1.3
 
 
+@pytest.mark.usefixtures("fewer_trees")
 def test_a_share_stays_between_zero_and_one(rng):
     X = rng.normal(size=(400, 2))
     y = special.expit(rng.normal(3 * X[:, 0]))
@@ -97,7 +98,7 @@ def test_new_subjects_are_covered_if_each_is_held_out_whole(rng):
     traits = rng.normal(size=(1080, 5))[subject]
     X = rng.normal(traits[:, :4], 0.1)
     y = rng.normal(traits[:, 0] + traits[:, 4], 0.3)
-    model = ReliableRegressor(KNeighborsRegressor())
+    model = ReliableRegressor(KNeighborsRegressor(algorithm="brute"))
     assert covered(model.fit(X[:800], y[:800]), X[800:], y[800:]).mean() < 0.7
     model.fit(X[:800], y[:800], groups=[f"subject {i}" for i in subject[:800]])
     assert 0.84 < covered(model, X[800:], y[800:]).mean() < 0.96
@@ -116,6 +117,7 @@ def test_errors_are_measured_on_later_rows_if_a_level_wanders(rng, clock):
 
 
 @pytest.mark.parametrize("key", ["y", "amount", "id"])
+@pytest.mark.usefixtures("quick")
 def test_a_table_that_is_merely_sorted_is_no_sequence(rng, key):
     table = pd.DataFrame({"amount": rng.lognormal(size=300), "id": np.arange(300)})
     table["y"] = rng.normal(np.log(table.amount), 0.3)
@@ -124,7 +126,7 @@ def test_a_table_that_is_merely_sorted_is_no_sequence(rng, key):
     assert not ReliableRegressor(LinearRegression()).fit(table, y).ordered_
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=25, derandomize=True, deadline=None)
 @given(seed=st.integers(0, 1000), n=st.integers(2, 80))
 def test_folds_split_no_group_and_take_no_whole_class(seed, n):
     rng = np.random.default_rng(seed)

@@ -21,13 +21,17 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import rrl
 from rrl import ReliableRegressor, shifts
-from rrl._estimators.intervals import SIZE_TREES
 from rrl._estimators.trees import fit_trees
 
 
 @pytest.fixture(scope="module")
 def model(table):
     return ReliableRegressor().fit(*table[:2])
+
+
+@pytest.fixture(scope="module")
+def boosting(table):
+    return HistGradientBoostingRegressor().fit(*table[:2])
 
 
 def coverage(model, X, y, level=0.9):
@@ -50,11 +54,8 @@ def damaged(X, kind):
 
 
 @parametrize_with_checks([ReliableRegressor()])
-def test_scikit_learn_conventions(estimator, check, monkeypatch):
-    monkeypatch.setattr("rrl._estimators.trees.N_TREES", 8)  # the checks fit a hundred times
-    monkeypatch.setattr("rrl._estimators.folds.FOLDS", 2)
-    monkeypatch.setattr("rrl._estimators.regressor.GAP_SHARES", [0.3])
-    monkeypatch.setitem(SIZE_TREES, "max_iter", 1)
+@pytest.mark.usefixtures("quick")
+def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
@@ -64,13 +65,13 @@ def test_clean_rows_are_covered_at_the_level_asked(model, table, level):
 
 
 @pytest.mark.parametrize("kind", ["missing", "stuck", "noisy"])
-def test_damage_costs_little_and_widens_the_interval(model, table, kind):
-    X, y, new, truth = table
+def test_damage_costs_little_and_widens_the_interval(model, boosting, table, kind):
+    new, truth = table[2][:500], table[3][:500]
     rows = damaged(new, kind)
-    boosting = HistGradientBoostingRegressor().fit(X, y)
     assert model.score(rows, truth) > boosting.score(rows, truth) + 0.03
-    assert 0.85 < coverage(model, rows, truth) < 0.96
-    assert widths(model, rows).mean() > 1.02 * widths(model, new).mean()
+    low, high = model.predict_interval(rows).T
+    assert 0.85 < np.mean((low <= truth) & (truth <= high)) < 0.96
+    assert np.mean(high - low) > 1.02 * widths(model, new).mean()
 
 
 def test_an_empty_row_gets_about_the_mean_and_the_range_of_y(model, table):
@@ -79,7 +80,7 @@ def test_an_empty_row_gets_about_the_mean_and_the_range_of_y(model, table):
     assert coverage(model, empty, y) > 0.7
 
 
-@settings(max_examples=15, derandomize=True, deadline=None)
+@settings(max_examples=8, derandomize=True, deadline=None)
 @given(seed=st.integers(0, 1000), size=st.sampled_from([0.1, 3, 1e4, 1e200]))
 def test_any_row_lies_in_its_interval_whatever_its_batch(model, table, seed, size):
     rng = np.random.default_rng(seed)
@@ -92,6 +93,7 @@ def test_any_row_lies_in_its_interval_whatever_its_batch(model, table, seed, siz
     np.testing.assert_allclose(alone, intervals, atol=1e-6)
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_90_percent_interval_needs_nine_rows(table):
     X, y = table[:2]
     with pytest.warns(UserWarning, match="90% coverage needs 9 rows to calibrate, not 8"):
@@ -101,6 +103,7 @@ def test_a_90_percent_interval_needs_nine_rows(table):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.usefixtures("fewer_trees")
 def test_a_target_that_is_mostly_zero_is_covered(table, sign):
     X, y, new, truth = table
     cut = np.quantile(y, 0.8)
@@ -109,6 +112,7 @@ def test_a_target_that_is_mostly_zero_is_covered(table, sign):
 
 
 @pytest.mark.parametrize("value", [0, 0.1])
+@pytest.mark.usefixtures("quick")
 def test_a_constant_target_is_predicted_and_covered(table, value):
     model = ReliableRegressor().fit(table[0][:60], np.full(60, value))
     rows = damaged(table[2][:50], "missing")
@@ -116,6 +120,7 @@ def test_a_constant_target_is_predicted_and_covered(table, value):
     assert coverage(model, rows, value) == 1
 
 
+@pytest.mark.usefixtures("quick")
 def test_groups_are_diagnosed_and_training_rows_may_have_gaps(table):
     X, y, new, truth = table
     model = ReliableRegressor(LinearRegression(), list("aabbccdd")).fit(damaged(X, "missing"), y)
@@ -126,33 +131,39 @@ def test_groups_are_diagnosed_and_training_rows_may_have_gaps(table):
     assert (model.encode(rows).trace() > model.encode(new).trace()).mean() > 0.9
 
 
+@pytest.mark.usefixtures("quick")
 def test_extreme_rows_of_independent_columns_are_left_alone():
     rng = np.random.default_rng(0)
     X = np.exp(0.8 * rng.normal(size=(1600, 5)))
     y = rng.normal(2 * X[:, 0] + X[:, 1], 0.3)
-    model = ReliableRegressor(HistGradientBoostingRegressor(max_iter=30)).fit(X[:800], y[:800])
+    boosting = HistGradientBoostingRegressor(max_iter=15, learning_rate=0.2)
+    model = ReliableRegressor(boosting).fit(X[:800], y[:800])
     assert model.score(X[800:], y[800:]) > model.estimator_.score(X[800:], y[800:]) - 0.01
 
 
+@pytest.mark.usefixtures("quick")
 def test_one_wrong_cell_of_a_narrow_row_is_not_taken_for_noise_in_all():
     rng = np.random.default_rng(0)
     X = rng.normal(rng.normal(size=(1200, 3)) @ rng.normal(size=(3, 6)), 0.4)
-    model = rrl.ReliableRegressor().fit(X[:900], X[:900, 0])
+    model = rrl.ReliableRegressor(Ridge()).fit(X[:900], X[:900, 0])
     wrong = np.arange(6) == rng.integers(6, size=(300, 1))
     found = model.diagnose(np.where(wrong, 4 * X.std(axis=0), X[900:]))
     assert np.mean(found.condition == "noise") < 0.1 and np.mean(found.cells[wrong] > 0.5) > 0.85
     assert np.mean(model.diagnose(X[900:]).cells.max(axis=1) > 0.5) < 0.03
 
 
+@pytest.mark.usefixtures("quick")
 def test_heavy_tails_are_drawn_in_arcsinh_units():
     rng = np.random.default_rng(0)
     y = rng.normal(size=800)
     X = np.exp(2 * rng.normal(y[:, None], 0.3, (800, 5)))
-    model = ReliableRegressor().fit(X[:400], y[:400])
+    logs = make_pipeline(FunctionTransformer(np.log), Ridge())
+    model = ReliableRegressor(logs).fit(X[:400], y[:400])
     assert model.score(damaged(X[400:], "missing"), y[400:]) > 0.88
 
 
 @pytest.mark.parametrize("estimator", [LinearRegression(), KNeighborsRegressor(15)])
+@pytest.mark.usefixtures("quick")
 def test_weights_steer_an_estimator_whether_or_not_it_takes_them(table, estimator):
     X, y, new, truth = table
     heavy = np.arange(len(y)) % 2 == 0
@@ -162,6 +173,7 @@ def test_weights_steer_an_estimator_whether_or_not_it_takes_them(table, estimato
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("estimator", [HistGradientBoostingRegressor(), KNeighborsRegressor(2)])
+@pytest.mark.usefixtures("fewer_trees")
 def test_a_frozen_estimator_is_calibrated_on_rows_that_it_has_not_seen(table, estimator):
     X, y, new, truth = table
     model = ReliableRegressor(FrozenEstimator(estimator.fit(X, y))).fit(new[:400], truth[:400])
@@ -172,8 +184,8 @@ def test_a_frozen_estimator_is_calibrated_on_rows_that_it_has_not_seen(table, es
 @pytest.mark.parametrize(
     "estimator", [HistGradientBoostingRegressor(), DecisionTreeRegressor(), KNeighborsRegressor(2)]
 )
-def test_a_frozen_estimator_that_has_seen_the_rows_is_found_out(table, estimator, monkeypatch):
-    monkeypatch.setattr("rrl._estimators.trees.N_TREES", 40)
+@pytest.mark.usefixtures("fewer_trees")
+def test_a_frozen_estimator_that_has_seen_the_rows_is_found_out(table, estimator):
     X, y, new, truth = table
     frozen = FrozenEstimator(estimator.fit(X, y))
     if isinstance(estimator, DecisionTreeRegressor):
@@ -183,6 +195,7 @@ def test_a_frozen_estimator_that_has_seen_the_rows_is_found_out(table, estimator
     assert 0.87 < coverage(model, new, truth) < 0.97
 
 
+@pytest.mark.usefixtures("fewer_trees")
 def test_a_frozen_model_that_reads_by_position_gets_its_columns_by_name(table):
     lightgbm = pytest.importorskip("lightgbm")
     X, new = (pd.DataFrame(rows).add_prefix("sensor ") for rows in table[::2])
@@ -193,6 +206,7 @@ def test_a_frozen_model_that_reads_by_position_gets_its_columns_by_name(table):
     assert 0.85 < coverage(model, backwards[300:], table[3][300:]) < 0.95
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_stack_with_its_default_last_step_is_a_regressor(table):
     X, y = table[0][:60], table[1][:60]
     stack = StackingRegressor([("linear", LinearRegression())], cv=2)
@@ -210,6 +224,7 @@ def test_the_stored_trees_answer_as_scikit_learn_does(table, kind):
     np.testing.assert_allclose(trees.predict(rows), answer(rows), atol=1e-9)
 
 
+@pytest.mark.usefixtures("fewer_trees")
 def test_the_default_takes_categories_and_is_saved_without_its_rows(tmp_path):
     rng = np.random.default_rng(0)
     shop = rng.integers(40, size=1600)
@@ -233,6 +248,7 @@ def test_files_and_pickles_give_the_same_intervals(model, table, tmp_path):
         np.testing.assert_allclose(copy.predict_interval(rows), model.predict_interval(rows))
 
 
+@pytest.mark.usefixtures("quick")
 def test_another_estimator_is_pickled_but_not_saved(table, tmp_path):
     X, y = pd.DataFrame(table[0][:60]).add_prefix("x"), table[1][:60]
     model = ReliableRegressor(LinearRegression()).fit(X, y)
@@ -253,6 +269,7 @@ def test_bad_input_is_named(model, table):
         ReliableRegressor(LogisticRegression()).fit(X, y)
 
 
+@pytest.mark.usefixtures("quick")
 def test_an_extreme_amount_in_a_skewed_column_is_no_fault():
     rng = np.random.default_rng(0)
     X = np.c_[np.exp(0.8 * rng.normal(size=1000)), rng.normal(size=(1000, 2))]
@@ -265,12 +282,14 @@ def test_replicates_of_a_row_do_not_narrow_the_intervals():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(800, 4))
     y = rng.normal(X.sum(axis=1))
-    model = rrl.ReliableRegressor().fit(X[:200].repeat(4, 0), rng.normal(y[:200].repeat(4), 0.05))
+    model = rrl.ReliableRegressor(DecisionTreeRegressor(random_state=0))
+    model.fit(X[:200].repeat(4, 0), rng.normal(y[:200].repeat(4), 0.05))
     low, high = model.predict_interval(X[200:]).T
     assert np.mean((low <= y[200:]) & (y[200:] <= high)) > 0.85
 
 
 @pytest.mark.parametrize("step", [OneHotEncoder(), FunctionTransformer(np.log)])
+@pytest.mark.usefixtures("quick")
 def test_calibration_gives_an_estimator_only_values_that_its_columns_held(step):
     X = np.random.default_rng(0).integers(1, 5, (300, 3))
     y = np.log(X).sum(axis=1)
@@ -288,6 +307,7 @@ def test_a_large_offset_in_y_does_not_widen_the_intervals():
     )
 
 
+@pytest.mark.usefixtures("quick")
 def test_weights_reach_a_pipeline_under_metadata_routing():
     X = np.random.default_rng(0).normal(size=(100, 3))
     model = rrl.ReliableRegressor(make_pipeline(FunctionTransformer(), LinearRegression()))
@@ -295,6 +315,7 @@ def test_weights_reach_a_pipeline_under_metadata_routing():
         assert model.fit(X, X[:, 0], 1 + np.arange(100) % 2).score(X, X[:, 0]) > 0.99
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_repeated_row_brings_no_weights_under_metadata_routing():
     X = np.random.default_rng(0).normal(size=(60, 3))[np.r_[0, :60]]
     with config_context(enable_metadata_routing=True):

@@ -5,6 +5,8 @@ from sklearn.linear_model import LinearRegression
 
 from rrl import ReliableClassifier, ReliableRegressor, shifts
 
+pytestmark = pytest.mark.usefixtures("quick")
+
 
 @pytest.mark.parametrize("model", [ReliableClassifier(), ReliableRegressor(LinearRegression())])
 def test_gaps_and_broken_cells_are_filled_and_nothing_else_changes(table, model):

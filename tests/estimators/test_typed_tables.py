@@ -62,6 +62,7 @@ def test_a_healthy_row_gets_the_estimators_own_answer_with_its_class_weights(mod
     assert model.predict(NEW.assign(spend=np.nan))[TRUTH].mean() > 0.8
 
 
+@pytest.mark.usefixtures("quick")
 def test_an_estimators_own_threshold_holds_in_damaged_rows_too():
     eager = FixedThresholdClassifier(pipeline(), threshold=0.05)
     model = ReliableClassifier(estimator=eager).fit(X, Y)
@@ -96,6 +97,7 @@ def test_an_unseen_level_is_a_gap_and_is_named(model):
     assert model.diagnose(new).reason[0] == "Column 'plan' has the unseen level 'platinum'."
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_rare_level_reaches_the_estimator_and_is_not_repaired():
     rare = X.assign(plan=["trial", *X.plan[1:]])
     model = ReliableClassifier(estimator=pipeline(), blend=True).fit(rare, Y)
@@ -103,6 +105,7 @@ def test_a_rare_level_reaches_the_estimator_and_is_not_repaired():
     assert "unseen" in model.diagnose(NEW[:1].assign(plan="new")).reason[0]
 
 
+@pytest.mark.usefixtures("quick")
 def test_an_estimator_keeps_the_gaps_that_it_was_trained_with():
     rows, new = (t.assign(spend=t.spend.mask(y)) for t, y in ((X, Y), (NEW, TRUTH)))
     rows, new = (t.astype({"plan": "category"}) for t in (rows, new))
@@ -154,6 +157,7 @@ def test_categories_are_encoded_as_indicators_and_may_stand_alone(model):
     assert alone.encode(NEW[["plan", "member"]]).mean.shape == (600, 4)
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_stored_model_holds_no_rare_value():
     rng = np.random.default_rng(0)
     rows = X.assign(name=[f"person {i}" for i in range(900)], level=rng.normal(size=900))
@@ -175,14 +179,16 @@ def test_rows_of_one_subject_are_held_out_together():
     assert sure[1].max(axis=1).mean() < 0.65 < sure[0].max(axis=1).mean()
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_frozen_model_that_reads_by_position_gets_its_own_order():
     rows = X[["income", "visits"]].astype(float).add_prefix("a b ")
-    frozen = FrozenEstimator(LGBMClassifier(n_estimators=5, verbose=-1).fit(rows, Y))
+    frozen = FrozenEstimator(LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1).fit(rows, Y))
     model = ReliableClassifier(estimator=frozen).fit(rows.iloc[:, ::-1], Y)
     assert np.mean(model.predict_proba(rows) == frozen.predict_proba(rows)) > 0.98
 
 
 @pytest.mark.parametrize("blend", [False, True])
+@pytest.mark.usefixtures("quick")
 def test_metadata_routing_gets_no_weights_that_nobody_gave(blend):
     with sklearn.config_context(enable_metadata_routing=True):
         model = ReliableClassifier(estimator=pipeline(), blend=blend)
@@ -190,6 +196,7 @@ def test_metadata_routing_gets_no_weights_that_nobody_gave(blend):
     assert model.score(NEW, TRUTH) > 0.8
 
 
+@pytest.mark.usefixtures("quick")
 def test_nulls_in_an_arrow_dictionary_are_no_labels():
     labels = pa.chunked_array([pa.array(["a", "b", None, None] * 10).dictionary_encode()])
     with pytest.raises(ValueError, match="y contains NaN or None"):
