@@ -64,11 +64,7 @@ class Gaussians(Stored):
             self.variances = np.broadcast_to(variances, self.mean.shape)
         except ValueError:
             check_same_shape(mean=self.mean, variances=variances)
-        if (variances <= 0).any():
-            raise ValueError(
-                "The covariance is not positive definite: "
-                f"variances must be positive, but one is {variances.min():.3g}."
-            )
+        _check_positive(variances, "The covariance is not positive definite: variances")
         d = self.mean.shape[1]
         self.basis = np.eye(d) if basis is None else as_floats(basis, "basis")
         if self.basis.shape != (d, d):
@@ -78,8 +74,7 @@ class Gaussians(Stored):
         self.scales = None if scales is None else as_floats(scales, "scales")
         if self.scales is not None:
             check_same_shape(mean=self.mean, scales=self.scales)
-            if (self.scales <= 0).any():
-                raise ValueError(f"scales must be positive, but one is {self.scales.min():.3g}.")
+            _check_positive(self.scales, "scales")
         self.factors = None if factors is None else as_floats(factors, "factors", ndim=3)
         if self.factors is not None and self.factors.shape[::2] != self.mean.shape:
             raise ValueError(
@@ -101,9 +96,7 @@ class Gaussians(Stored):
                 f"cov must have shape {(d, d)} or {(n, d, d)}, but has shape {cov.shape}."
             )
         stack = cov.reshape(-1, d, d)
-        diagonal = np.einsum("nii->ni", stack)
-        spread = np.sqrt(np.where(diagonal > 0, diagonal, 1))
-        correlation = stack / spread[:, :, None] / spread[:, None, :]  # free of the columns' units
+        correlation = _correlations(stack)  # free of the columns' units
         if not np.allclose(correlation, correlation.mT, atol=1e-6):
             raise ValueError("cov is not symmetric.")
         if np.linalg.eigvalsh(correlation).min() <= d * np.finfo(float).eps:
@@ -118,10 +111,8 @@ class Gaussians(Stored):
 
     def trace(self) -> Array:
         """Each row's total variance, shape (n,)."""
-        added = np.einsum("nrd,nrd->n", self._factors(), self._factors())
-        if self.scales is None:
-            return self.variances @ (self.basis**2).sum(axis=0) + added
-        return np.vecdot(self.variances, self.scales**2 @ self.basis**2) + added
+        own = np.vecdot(self.variances, self._scales() ** 2 @ self.basis**2)
+        return own + np.sum(self._factors() ** 2, axis=(1, 2))
 
     def logdet(self) -> Array:
         """The log-determinant of each row's covariance, shape (n,)."""
@@ -141,8 +132,9 @@ class Gaussians(Stored):
 
     def covariance(self) -> Array:
         """The full covariances, shape (n, d, d)."""
-        roots = self._scales()[:, :, None] * self.basis * np.sqrt(self.variances)[:, None, :]
-        return roots @ roots.mT + self._factors().mT @ self._factors()
+        own = self._scales()[:, None] * self.basis.T * np.sqrt(self.variances)[..., None]
+        roots = np.hstack([own, self._factors()])
+        return roots.mT @ roots
 
     def sample(self, random_state: Seed = None) -> Array:
         """One draw from each Gaussian, shape (n, d)."""
@@ -157,16 +149,14 @@ class Gaussians(Stored):
         if index.ndim != 1:
             raise IndexError("Gaussians are indexed by rows only.")
         part = copy(self)  # the basis needs no second check
-        part.mean = self.mean[index]
-        part.variances = self.variances[index]
-        part.scales = None if self.scales is None else self.scales[index]
-        part.factors = None if self.factors is None else self.factors[index]
+        for name in ("mean", "variances", "scales", "factors"):
+            if (values := getattr(self, name)) is not None:
+                setattr(part, name, values[index])
         return part
 
     def _whitened(self, vectors: Array) -> Array:
         """Some vectors for each row, (n, k, d), where it is standard but for its factors."""
-        flat = (vectors / self._scales()[:, None]).reshape(-1, len(self.basis))
-        along = np.linalg.solve(self.basis, flat.T).T.reshape(vectors.shape)
+        along = np.tensordot(vectors / self._scales()[:, None], np.linalg.inv(self.basis).T, 1)
         return along / np.sqrt(self.variances)[:, None]
 
     def _factors(self) -> Array:
@@ -182,17 +172,26 @@ class Gaussians(Stored):
         return f"Gaussians(n={len(self)}, d={self.mean.shape[1]})"
 
 
+def _check_positive(values: Array, name: str) -> None:
+    if (values <= 0).any():
+        raise ValueError(f"{name} must be positive, but one is {values.min():.3g}.")
+
+
 def _diagonalize(stack: Array) -> tuple[Array, Array]:
     """The variances and the basis of covariances that share one, from two generic blends."""
     shapes = stack / np.einsum("nii->n", stack)[:, None, None]  # or a large one drowns the rest
     blend = np.tensordot(np.random.default_rng(0).random(len(stack)), shapes, 1)
     axes = linalg.eigh(blend, shapes.mean(axis=0))[1]
     rotated = axes.T @ stack @ axes
-    variances = np.einsum("nii->ni", rotated)
-    spread = np.sqrt(np.abs(variances))
-    if (np.abs(rotated / spread[:, :, None] / spread[:, None, :]).sum(axis=2) > 1.0001).any():
+    if np.abs(_correlations(rotated)).sum(axis=2).max() > 1.0001:
         raise ValueError("These covariances share no basis. Pass their diagonals as variances.")
-    return variances, np.linalg.inv(axes).T
+    return np.linalg.diagonal(rotated), np.linalg.inv(axes).T
+
+
+def _correlations(stack: Array) -> Array:
+    diagonal = np.linalg.diagonal(stack)[:, None]
+    spread = np.sqrt(np.where(diagonal > 0, diagonal, 1))
+    return stack / spread / spread.mT
 
 
 def _is_singular(basis: Array) -> bool:

@@ -50,9 +50,9 @@ def infer_noise(squares: Array, variances: Array, *, cautious: bool = False) -> 
     return excess * FAINTEST * np.expm1(np.log1p(_LEVELS / FAINTEST) @ posterior)
 
 
-def softmax(logits: Array) -> Array:
-    """Probabilities down each column. The least are kept from underflow, which is slow."""
+def softmax(logits: Array, least: float = -50) -> Array:
+    """Probabilities down each column. The `least` log odds keep them from slow underflow."""
     odds = logits - logits.max(axis=0)
-    np.exp(np.maximum(odds, -50, out=odds), out=odds)
+    np.exp(np.maximum(odds, least, out=odds), out=odds)
     odds /= odds.sum(axis=0)
     return odds

@@ -62,7 +62,7 @@ def estimate(
     gross = [fault for fault in batch.faults if fault.is_gross]
     doubts = batch.doubts if len(batch.doubts) <= MANY else []  # or else the source has changed
     unchecked = UNCHECKED * max(1 - len(ours) / LEAST_ROWS, 0)
-    prior = np.exp(model.encoder.model.mixture.log_prior)
+    prior = np.exp(model.encoder.mixture.log_prior)
     estimates = []
     for reading in dict.fromkeys(map(tuple, (batch.faults, gross, [*batch.faults, *doubts]))):
         rows = undone(profile.columns, X, reading)

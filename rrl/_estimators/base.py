@@ -25,7 +25,7 @@ from rrl._labels import check_index
 from rrl._signal import encoding
 from rrl._signal.diagnosis import Diagnosis, diagnose
 from rrl._signal.encoder import Encoder
-from rrl._signal.units import wild_in_training
+from rrl._signal.wild import wild_in_training
 from rrl._store.state import Stored
 
 

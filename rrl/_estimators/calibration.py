@@ -5,18 +5,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from rrl._checks import Array
-from rrl._estimators import pool as pooling
-from rrl._estimators.pool import Experts, LinearExperts, expert_logits, join
-from rrl._estimators.training import Fit, Trained
-from rrl._signal.conditions import CLEAN, NOISES, Condition, split_gaps
-from rrl._signal.encoder import Encoder
-from rrl._signal.likelihood import evaluate, repaired
+from rrl._estimators.linear import fit_linear
+from rrl._estimators.pool import Experts, Pool, expert_logits, fit_pool, join
+from rrl._estimators.training import Trained
+from rrl._signal.conditions import CLEAN, NOISES, Condition
+from rrl._signal.likelihood import evaluate
 
+# The prior mean of θ: a cautious share of each expert, and linear logits that noise of variance s
+# scales back by about 1 + s.
+PRIOR_THETA = np.array([[-1.5, 0, 0, 0, 0], [-0.5, 0, -1, 0, 0], [-1.5, 0, -1, 0, 0]])
+# γ. Far from the data the mixture's logits grow with the squared distance and turn arbitrary. The
+# logistic regression's grow with the distance, and extrapolate better, so it takes over.
+STRAIN_POWERS = np.array([[4.0], [0.5], [4.0]])
 COPIES = (100, 300)  # for each kind of damage: COPY_BUDGET / classes, within these
 COPY_BUDGET = 25_000  # logits, which bounds the time of the pool's fit
 COPY_WEIGHT = 2  # of all copies together against the held-out rows, so each kind counts for little
 NOISY_COPIES = slice(2, 19)  # of the levels of noise, for τ from about 0.2 to 10
-LOST_SHARES = (0.2, 0.4, 0.6, 0.8)  # of the cells or the groups, in copies with gaps
+LOST_SHARES = (0.2, 0.4, 0.6, 0.8)  # of the cells, in copies with gaps
 
 
 def fit_experts(trained: Trained, rng: np.random.Generator) -> tuple[Experts, Array]:
@@ -24,53 +29,48 @@ def fit_experts(trained: Trained, rng: np.random.Generator) -> tuple[Experts, Ar
 
     Without folds, the pool stays at its prior.
     """
-    encoder = trained.encoder
-    X, whole, levels, y, weights = trained.rows
-
-    def fit_linear(fit: Fit) -> LinearExperts:
-        at = np.delete(np.arange(len(y)), fit.held)
-        layout = encoder.layout
-        return pooling.fit_linear(whole[at], levels[at], y[at], weights[at], fit.pooled, layout)
-
-    final = fit_linear(trained.final)
-    log_prior = encoder.model.mixture.log_prior
+    encoder, X, rows, final, trials, *_ = trained
+    _, levels, y, weights, _ = rows
+    layout = encoder.layout
+    final_linear = fit_linear(rows.take(final.seen), final.pooled, layout)
+    log_prior = encoder.mixture.log_prior
     n_copies = min(np.clip(COPY_BUDGET // len(log_prior), *COPIES), COPY_WEIGHT * len(y))
-    n_copies = 1 + n_copies // len(trained.trials)
+    n_copies = 1 + n_copies // len(trials)
     clean = []  # the experts' logits for each fold,
     originals = []  # the rows that each kind of damage copied,
     damaged = []  # and the logits for its copies
-    for rows, fit in trained.trials:
-        linear = final if fit is trained.final else fit_linear(fit)
-        fold, gaps = split_gaps(X[rows])
-        likelihood = evaluate(fit.mixture, CLEAN, fold, gaps, levels[rows])
-        clean.append(expert_logits(linear, CLEAN, likelihood, fold, gaps, levels[rows]))
-        fold = repaired(fold, likelihood, gaps)
-        for condition, lost in _kinds_of_damage(encoder, linear.importance, rng):
-            some = rng.permutation(max(n_copies, len(rows)))[:n_copies] % len(rows)
-            originals.append(rows[some])
-            copies = rng.normal(fold[some], np.sqrt(condition.level))
-            numbers, categories = np.split(lost, [X.shape[1]])
-            gaps = np.tile(np.where(numbers, np.inf, 0), (n_copies, 1)) if numbers.any() else None
-            kept = np.where(categories, encoder.layout.starts[-1], levels[rows[some]])
-            likelihood = evaluate(fit.mixture, condition, copies, gaps, kept)
-            damaged.append(expert_logits(linear, condition, likelihood, copies, gaps, kept))
+    for fold, fit in trials:
+        linear = final_linear
+        if fit is not final:
+            linear = fit_linear(rows.take(fit.seen), fit.pooled, layout)
+        likelihood = evaluate(fit.mixture, CLEAN, X[fold], levels[fold])
+        clean.append(expert_logits(linear, CLEAN, likelihood, levels[fold]))
+        for condition, lost in _kinds_of_damage(linear.importance, rng):
+            some = np.resize(rng.permutation(len(fold)), n_copies)
+            lost_numbers, lost_categories = np.split(lost, [X.shape[1]])
+            copies = rng.normal(likelihood.repaired[some], np.sqrt(condition.level))
+            copies[:, lost_numbers] = np.nan
+            kept = np.where(lost_categories, layout.starts[-1], levels[fold[some]])
+            of_copies = evaluate(fit.mixture, condition, copies, kept)
+            damaged.append(expert_logits(linear, condition, of_copies, kept))
+            originals.append(fold[some])
 
-    held = np.concatenate([rows for rows, _ in trained.trials])
+    held = np.concatenate([fold for fold, _ in trials])
     copied = np.concatenate(originals)
-    held_out = join(clean)
-    pool = pooling.prior_pool(held_out, pooling.PRIOR_THETA, pooling.STRAIN_POWERS)
+    pool = Pool(PRIOR_THETA, STRAIN_POWERS, encoder.baseline)
     if trained.folds:
         weights = np.r_[weights[held], weights[copied] * COPY_WEIGHT * len(held) / len(copied)]
         logits = join(clean + damaged)
         # Most held-out mistakes are faint rows. A fit that saw their gains would undo the caution.
         logits.gain[: len(held)] = pool.baseline.gain.median
-        pool = pooling.fit_pool(pool, log_prior, logits, y[np.r_[held, copied]], weights)
+        pool = fit_pool(pool, log_prior, logits, y[np.r_[held, copied]], weights)
+    held_out = join(clean)
     margins = held_out.margins(y[held]).mean(axis=1)
-    return Experts(final, pool, margins), pool.predict_proba(log_prior, held_out).T
+    return Experts(final_linear, pool, margins), pool.predict_proba(log_prior, held_out).T
 
 
 def _kinds_of_damage(
-    encoder: Encoder, importance: Array, rng: np.random.Generator
+    importance: Array, rng: np.random.Generator
 ) -> Iterator[tuple[Condition, Array]]:
     """Conditions to calibrate under, each with the numbers and the categories that it loses."""
     m = len(importance)
@@ -79,6 +79,3 @@ def _kinds_of_damage(
         yield condition, np.zeros(m, dtype=bool)
     for share in LOST_SHARES:
         yield CLEAN, rng.permutation(m) < share * m
-        if groups := encoder.model.screen.groups:
-            lost = rng.permutation(len(groups))[: max(int(share * len(groups)), 1)]
-            yield CLEAN, np.isin(range(m), np.concatenate([groups[g].columns for g in lost]))

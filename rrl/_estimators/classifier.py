@@ -18,7 +18,6 @@ from rrl._estimators.folds import observations
 from rrl._estimators.graph.model import GraphModel, Labels
 from rrl._estimators.pool import Experts
 from rrl._estimators.teaching import teach
-from rrl._estimators.training import Covariance, pooled_covariance
 from rrl._estimators.trials import joined
 from rrl._gaussians import Gaussians
 from rrl._labels import (
@@ -29,7 +28,7 @@ from rrl._labels import (
     encode_labels,
     weighted_accuracy,
 )
-from rrl._signal.encoding import restore
+from rrl._signal.encoding import pooled_covariance, restore
 from rrl._structure.causal import CausalGraph
 from rrl._structure.graph import Graph, check_graph
 
@@ -119,7 +118,6 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
 
     _experts: Experts
     _graph: GraphModel
-    _covariance: Covariance
     _estimator: EstimatorExpert | None
 
     def __init__(
@@ -197,7 +195,6 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
             if graph is not None:
                 self._graph.fit(self._classifier(X, rows), rows, graph, labels, seed)
         self.scaling_ = trained.scaling
-        self._covariance = pooled_covariance(trained.encoder, trained.final.pooled)
         self.group_trust_ = trained.trusts["group"]
         self.causal_trust_ = trained.trusts["causal"]
         self.graph_trust_ = self._graph.trust
@@ -208,7 +205,7 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
 
     @cached_property
     def covariance_(self) -> Array:
-        return self._covariance.matrix()
+        return pooled_covariance(self._encoder)
 
     @property
     def estimator_(self) -> Any:
@@ -237,12 +234,11 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
         clean = None if clean is None else self._validate(clean)
         inputs.check_examples(X, clean, name)
         codes = inputs.known_classes(y, "y", self.classes_, len(X))
-        model = self._encoder.model
-        pairs = zip(model.taught, self._experts.taught_pools, strict=True)
+        pairs = zip(self._encoder.taught, self._experts.taught_pools, strict=True)
         by_name = dict(zip(self.shifts_, pairs, strict=True))
         by_name[name] = teach(self._encoder, self._experts, name, X, codes, clean)
         taught, pools = zip(*by_name.values(), strict=True)
-        self._encoder = replace(self._encoder, model=replace(model, taught=taught))
+        self._encoder = replace(self._encoder, taught=taught)
         self._experts = self._experts._replace(taught_pools=pools)
         self.shifts_ = tuple(by_name)
         return self

@@ -52,7 +52,7 @@ class Imputer(NamedTuple):
         rows = self.rows.astype(float)
         for chunk, posterior in self.encoder.posteriors(self.rows):
             X = rows[chunk]
-            weights = blame(self.encoder.model, posterior).weights
+            weights = blame(self.encoder, posterior).weights
             cells = blamed_cells(self.encoder, posterior, weights, X) > 0.5
             cells &= broken | np.isnan(X)
             if len(at := np.flatnonzero(cells.any(axis=1))):
@@ -63,7 +63,7 @@ class Imputer(NamedTuple):
     def draws(self) -> Iterator[Draws]:
         """Those of each chunk of the table."""
         for chunk, posterior in self.encoder.posteriors(self.rows):
-            weights = blame(self.encoder.model, posterior).weights
+            weights = blame(self.encoder, posterior).weights
             yield self.draw(self.rows, chunk, posterior, weights)
 
     def draw(
@@ -149,12 +149,11 @@ def _gaussian_draws(encoder: Encoder, posterior: Posterior, weights: Array, at: 
     for h in np.unique(chosen):
         condition, rows, faults, likelihood = posterior.hypotheses[h]
         X = posterior.X[rows]
-        faults = np.zeros_like(X) if faults is None else faults
         i, draw = np.nonzero(chosen == h)
         row = np.searchsorted(rows, at[i])
         component = quantiles_of(likelihood.components, for_component)[row, draw]
         (r, j), pair = np.unique([row, component], axis=1, return_inverse=True)
-        blocks = conditionals(encoder.model.mixture, condition, X[r], faults[r], j)
+        blocks = conditionals(encoder.mixture, condition, X[r], faults[r], j)
         drawn = np.concatenate([_drawn(z) for _, z in blocks])[pair.ravel(), draw]
         sound = (faults[row] == 0) & (condition.name in ("clean", "broken"))
         draws[i, draw] = np.where(sound, np.nan, drawn)

@@ -46,11 +46,11 @@ class RowClassifier(NamedTuple):
         if self.user is None:
             return self.experts.predict_proba(self.encoder, posterior)
         estimator, weights, own_rule = self.user
-        blamed = blame(self.encoder.model, posterior).weights
+        blamed = blame(self.encoder, posterior).weights
         draws = self.imputer.draw(X, chunk, posterior, blamed)
         ask = foreign.votes if self.vote and own_rule else foreign.probabilities
         theirs = ask(estimator, draws.table)
-        if weights is None and not self.encoder.model.taught:
+        if weights is None and not self.encoder.taught:
             return draws.mean(theirs)
         ours = self.experts.predict_proba(self.encoder, posterior)
         if weights is not None:

@@ -157,7 +157,7 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
         self._intervals.warn_if_infinite(level)
         parts = []
         for chunk, posterior in self._encoder.posteriors(imputer.rows):
-            blamed = blame(self._encoder.model, posterior, doubts=True)
+            blamed = blame(self._encoder, posterior)
             draw = partial(imputer.draw, imputer.rows, chunk, posterior)
             draws = draw(blamed.weights)
             prediction = draws.mean(foreign.numbers(self._model, draws.table))

@@ -5,22 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from rrl._checks import Array
-from rrl._estimators import pool as pooling
-from rrl._estimators.pool import ExpertLogits, Experts, Pool, expert_logits, join
+from rrl._estimators.pool import Experts, Pool, expert_logits, fit_pool, join
 from rrl._signal.blame import BLAMED, conformal_limits
-from rrl._signal.conditions import CLEAN, Condition, fit_condition
-from rrl._signal.encoder import Encoder
+from rrl._signal.conditions import CLEAN, fit_condition
+from rrl._signal.encoder import Encoder, fit_baseline
 from rrl._signal.likelihood import evaluate, fill_gaps
-from rrl._signal.mixture import FOLDS, Mixture
+from rrl._signal.mixture import Mixture
 from rrl._signal.posterior import TaughtCondition
-from rrl._signal.spectrum import LARGE_SAMPLE, SAMPLE, WIDE_RANK, Spectrum, fit_spectrum
-from rrl._signal.units import Reach, fit_reach
+from rrl._signal.spectrum import FOLDS, LARGE_SAMPLE, SAMPLE, WIDE_RANK, Spectrum, fit_spectrum
+from rrl._signal.wild import fit_reach, within_reach
 
 # The linear experts never saw a taught condition, so they never take over, and the discriminant,
 # the blunter one, has next to no say.
-THETA = np.outer([-1.5, -0.7, -5], np.eye(1, pooling.PRIOR_THETA.shape[1]))
+THETA = np.outer([-1.5, -0.7, -5], np.eye(1, 5))
 STRAIN_POWERS = np.full((3, 1), 1.25)
-CLEAN_KEPT = 0.95  # a taught condition has more axes, and must not win so many clean rows by those
 
 
 class _Examples(NamedTuple):
@@ -31,50 +29,40 @@ class _Examples(NamedTuple):
     y: Array
     clean: Array | None
 
-    def take(self, rows: Array) -> "_Examples":
-        clean = None if self.clean is None else self.clean[rows]
-        return _Examples(self.X[rows], self.levels[rows], self.y[rows], clean)
-
 
 def teach(
     encoder: Encoder, experts: Experts, name: str, X: Array, y: Array, clean: Array | None
 ) -> tuple[TaughtCondition, Pool]:
     """Learn a condition from its rows `X` of classes `y`, whose `clean` partners may be known."""
-    mixture = encoder.model.mixture
+    mixture = encoder.mixture
     step = 1 + (len(y) - 1) // LARGE_SAMPLE
     order = np.lexsort([X[:, 0], y])[::step]  # by class, so that the folds are stratified
     if clean is not None:
         clean = fill_gaps(mixture, encoder.read(clean[order])[0])
     levels = encoder.layout.levels_of(X[order])
-    X, y = encoder.standardise(X[order]), y[order]
+    X = encoder.standardise(X[order])
+    y = y[order]
+
+    def examples(reach: Array) -> _Examples:
+        return _Examples(fill_gaps(mixture, within_reach(X, reach)), levels, y, clean)
 
     # Cells that the condition puts beyond the reach are either wild or to be learned from.
-    reaches = [(encoder.reach, np.inf)]
+    reach, cells_outside = encoder.reach, np.inf
+    pool, loss = _fit_pool(mixture, experts, examples(reach))
     sizes = np.nan_to_num(np.abs(X))
-    if outside := np.median(np.sum(sizes > encoder.reach.cells, axis=1)):
+    if outside := np.median(np.sum(sizes > reach, axis=1)):
         ranges = np.quantile(sizes, 0.9, axis=0, method="lower")  # which no wild cell can move
-        cells = np.maximum(fit_reach(ranges).cells, encoder.reach.cells)
-        wider = Reach(cells, max(encoder.reach.mean_square, np.mean(cells**2)))
-        reaches.append((wider, outside / 2))
-    examples = [
-        _Examples(fill_gaps(mixture, reach.limit(X)), levels, y, clean) for reach, _ in reaches
-    ]
-    pools, losses = zip(*(_fit_pool(mixture, experts, some) for some in examples), strict=True)
-    best = np.argmin(losses)
+        wider = np.maximum(fit_reach(ranges), reach)
+        wider_pool, wider_loss = _fit_pool(mixture, experts, examples(wider))
+        if wider_loss < loss:
+            reach, cells_outside, pool = wider, outside / 2, wider_pool
 
-    X = examples[best].X
-    condition = fit_condition(mixture, name, X, y, clean)
-    log_prior = 0.0
-    if clean is not None:
-        taught, usual = (evaluate(mixture, c, clean, None, levels) for c in (condition, CLEAN))
-        excess = np.quantile(taught.evidence - usual.evidence, CLEAN_KEPT)
-        log_prior = -encoder.model.temper * max(float(excess), 0)
-    healthy = mixture.draw(SAMPLE) if clean is None else clean
-    [limit] = conformal_limits(_held_out_ratios(X, healthy)[None], BLAMED / 2)
-    shift = TaughtCondition(
-        condition, log_prior, outline(X), outline(healthy), limit, *reaches[best]
-    )
-    return shift, pools[best]
+    shifted = examples(reach).X
+    condition = fit_condition(mixture, name, shifted, y, clean)
+    healthy = mixture.draw(SAMPLE)[0] if clean is None else clean
+    outlines = outline(shifted), outline(healthy)
+    [limit] = conformal_limits(_held_out_ratios(shifted, healthy)[None], BLAMED / 2)
+    return TaughtCondition(condition, *outlines, limit, reach, cells_outside), pool
 
 
 def outline(X: Array) -> Spectrum:
@@ -84,37 +72,37 @@ def outline(X: Array) -> Spectrum:
 
 def _held_out_ratios(X: Array, healthy: Array) -> Array:
     """Each `healthy` row's log ratio, by outlines that saw neither it nor its partner in `X`."""
-    ratios = []
+    ratios = np.empty(len(healthy))
     for fold in range(FOLDS):
-        shifted, usual = (outline(np.delete(a, np.s_[fold::FOLDS], 0)) for a in (X, healthy))
-        held = healthy[fold::FOLDS]
-        ratios.append(shifted.log_density(held) - usual.log_density(held))
-    return np.concatenate(ratios)
+        held = np.s_[fold::FOLDS]
+        shifted, usual = (outline(np.delete(rows, held, axis=0)) for rows in (X, healthy))
+        ratios[held] = shifted.log_density(healthy[held]) - usual.log_density(healthy[held])
+    return ratios
 
 
 def _fit_pool(mixture: Mixture, experts: Experts, examples: _Examples) -> tuple[Pool, float]:
     """The pool, from each fold and a condition that never saw it, and its log loss."""
-
-    def logits(condition: Condition, X: Array, levels: Array) -> ExpertLogits:
-        likelihood = evaluate(mixture, condition, X, None, levels)
-        return expert_logits(experts.linear, condition, likelihood, X, None, levels)
-
-    n = len(examples.y)
-    folds = [np.arange(fold, n, FOLDS) for fold in range(FOLDS)]
+    X, levels, y, clean = examples
+    fold = np.arange(len(y)) % FOLDS
+    likelihoods = []
     parts = []
-    for rows in folds:
-        X, _, y, clean = examples.take(np.delete(np.arange(n), rows))
-        parts.append(logits(fit_condition(mixture, "", X, y, clean), *examples.take(rows)[:2]))
-    held_out = join(parts)
-    _, levels, y, clean = examples.take(np.concatenate(folds))
+    for held in fold == np.c_[:FOLDS]:
+        partners = None if clean is None else clean[~held]
+        condition = fit_condition(mixture, "taught", X[~held], y[~held], partners)
+        likelihoods.append(evaluate(mixture, condition, X[held], levels[held]))
+        parts.append(expert_logits(experts.linear, condition, likelihoods[-1], levels[held]))
+    logits = join(parts)
+    labels = y[fold.argsort(stable=True)]  # in the order of the logits
+    truth = labels, range(len(y))
     if clean is not None:
         # Copies of training rows look too easy. Cut their margins by their partners' excess.
-        partners = logits(CLEAN, clean, levels).margins(y).mean(axis=1)
-        usual = np.divide(experts.margins, partners, out=np.ones(3), where=partners > 0)
-        excess = 1 - usual.clip(0, 1)[:, None]
-        held_out.experts[:, y, range(n)] -= excess * held_out.margins(y).clip(min=0)
+        likelihood = evaluate(mixture, CLEAN, clean, levels)
+        margins = expert_logits(experts.linear, CLEAN, likelihood, levels).margins(y).mean(axis=1)
+        excess = 1 - np.divide(experts.margins, margins, out=np.ones(3), where=margins > 0)
+        leads = logits.margins(labels).clip(min=0)
+        logits.experts[:, *truth] -= excess.clip(0, 1)[:, None] * leads
 
-    prior = pooling.prior_pool(held_out, THETA, STRAIN_POWERS)
-    pool = pooling.fit_pool(prior, mixture.log_prior, held_out, y, np.ones(n))
-    pool = pool._replace(bias=prior.bias)  # the examples' mix of classes need not last
-    return pool, -np.log(pool.predict_proba(mixture.log_prior, held_out)[y, range(n)]).mean()
+    prior = Pool(THETA, STRAIN_POWERS, fit_baseline(likelihoods))
+    pool = fit_pool(prior, mixture.log_prior, logits, labels, np.ones(len(y)))
+    pool = pool._replace(bias=0.0)  # the examples' mix of classes need not last
+    return pool, -np.log(pool.predict_proba(mixture.log_prior, logits)[truth]).mean()

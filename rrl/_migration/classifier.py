@@ -1,6 +1,9 @@
 """The classifier of any earlier release, and the model of a row that the regressor shares."""
 
+import re
 from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -11,21 +14,41 @@ from rrl._estimators.base import SignalEstimator
 from rrl._estimators.inputs import group_numbers
 from rrl._estimators.teaching import outline
 from rrl._estimators.training import CELL_LOG_PRIORS
-from rrl._migration import classifier_0_1_0, classifier_0_1_1
+from rrl._migration import classifier_0_1_0, flat
 from rrl._signal.blame import BLAMED, conformal_limits, fit_blame, suspicion
 from rrl._signal.encoder import Encoder
 from rrl._signal.likelihood import fill_gaps
-from rrl._signal.spectrum import SAMPLE
+from rrl._signal.spectrum import SAMPLE, fit_spectrum
 from rrl._store.state import State
 
-_GONE = ("_reference", "_revision", "_template", "_imputer", "_columns")
+_GONE = ("_reference", "_revision", "_template", "_imputer", "_columns", "_covariance", "_encoder")
+# Patterns in the keys of release 0.1.1, and what replaces them, in this order.
+_RENAMED = {
+    r"^_fitted(\.model)?": "_encoder",
+    r"_encoder\.signal": "_encoder.mixture",
+    r"_encoder\.lessons(\.\d+)\.pool": r"_experts.taught_pools\1",
+    r"_encoder\.lessons": "_encoder.taught",
+    r"_encoder\.(pool|linear)": r"_experts.\1",
+    r"_encoder\.leads": "_experts.margins",
+    r"(_experts.*)\.(gain|distance|n_rows)": r"\1.baseline.\2",
+    r"\.tilt": ".bias",
+    r"\.powers": ".strain_powers",
+    r"\.alone": ".marginal",
+    r"\.lens": ".view_model",
+    r"_hinges": "_projections",
+    r"\.head": ".inductive",
+    r"\.informed": ".transductive",
+    r"\.seen": ".labels",
+    r"\.fading": ".shrinkage",
+}
 
 
 def migrate(state: State, version: int) -> State:
     if "_head" in state:
         return classifier_0_1_0.refitted(state)
-    if version == 0:
-        state = classifier_0_1_1.to_version_1(state)
+    if "_fitted" in state:
+        state = _from_0_1_1(state)
+    state.setdefault("estimator", None)
     state = {"keep_wild_cells": False, "blend": state["estimator"] is not None} | state
     if "_experts.margins" not in state:  # it was never fitted
         return row_model(state)
@@ -42,51 +65,83 @@ def migrate(state: State, version: int) -> State:
     return row_model(state)
 
 
+def _from_0_1_1(old: State) -> State:
+    """The flat state of release 0.1.2, from a ``__dict__``."""
+    fitted = old.pop("_fitted")
+    graph = old.pop("_graph")
+    state = old | {"_estimator": None, "_graph.scores": graph.scores}
+    for key, value in (flat("_fitted", _nested(fitted)) | flat("_graph", _nested(graph))).items():
+        for pattern, replacement in _RENAMED.items():
+            key = re.sub(pattern, replacement, key)
+        state[key] = value
+        state.setdefault(key.replace("_experts.pool.baseline", "_encoder.baseline"), value)
+    state["_experts.taught_pools"] = len(old["shifts_"])
+    state["_encoder.clean_log_prior"] = np.zeros(len(old["classes_"]))
+    if mechanisms := fitted.model.mechanisms:
+        state["_encoder.mechanisms.moves"] = np.vstack([c.factor for c in mechanisms.conditions])
+    if not hasattr(graph, "lens"):  # an untrusted graph left most fields unset
+        state |= {"_graph.view_model": None, "_graph.fusion": None}
+    if not graph.informed:
+        state["_graph.labels"] = None
+    return state
+
+
+def _nested(value: Any) -> Any:
+    """An old private object as dicts of its fields, and lists of such."""
+    if isinstance(value, SimpleNamespace):
+        return {name: _nested(field) for name, field in vars(value).items()}
+    if hasattr(value, "_fields"):
+        return _nested(SimpleNamespace(**value._asdict()))
+    return list(map(_nested, value)) if isinstance(value, tuple) else value
+
+
 def row_model(state: State) -> State:
     """The keys that both estimators have, from version 1. Stored rows become summaries."""
-    kept = {key: value for key, value in state.items() if key.partition(".")[0] not in _GONE}
-    if "_encoder.spread" not in state:
+    kept = {key: value for key, value in state.items() if not key.startswith(_GONE)}
+    if "_encoder.units.scale" not in state:
         return kept
     m = state["n_features_in_"]
     encoder = _encoder(state, m)
+    mixture = encoder.mixture
+    draws, components = mixture.draw(SAMPLE)
+    rows = encoder.units.restore(draws)[0]
+    labels = mixture.owner[components]
     if state.get("_reference.rows") is not None:
-        rows, labels = state["_reference.rows"], state["_reference.labels"]
-    else:
-        mixture = encoder.model.mixture
-        rows = encoder.units.restore(mixture.draw(SAMPLE))[0]
-        labels = mixture.owner[mixture.components(SAMPLE)]
+        rows = state["_reference.rows"]
+        labels = np.minimum(state["_reference.labels"], mixture.owner.max())
     names = [*state.get("feature_names_in_", ()), *state.get("_columns", ())]
     dtypes = [] if state.get("_template") is None else list(map(str, state["_template"].dtypes))
     whole = np.sum(rows % 1 > 0, axis=0) == 0
 
+    pooled = fit_spectrum(draws - mixture.means[components], np.ones(SAMPLE))
     model = SignalEstimator()
     model._columns = Columns(names or list(range(m)), bool(names), {}, {}, whole, [], dtypes)
-    model._encoder = _with_limits(encoder, rows)
+    model._encoder = _with_limits(replace(encoder, pooled=pooled), rows)
     model._groups = group_numbers(state["feature_groups"], m)[1]
     model._gap_shares = np.zeros(m)
-    labels = np.minimum(labels, len(encoder.model.mixture.log_prior) - 1)
     model._profile = Profile.of_rows(rows, model._columns, labels, model._groups)
-    kept = {key: value for key, value in kept.items() if not key.startswith("_encoder")}
     return kept | model.__getstate__()
 
 
 def _encoder(state: State, m: int) -> Encoder:
     """The old encoder, in which every column is a number, and whose limits are still to be set."""
-    old = {key.removeprefix("_encoder."): value for key, value in state.items()}
-    task = "classification" if "classes_" in state else "regression"
+    old = {
+        re.sub(r"^_encoder\.(model\.)?|(?<=reach)\.cells", "", key): value
+        for key, value in state.items()
+    }
     old |= {
         "layout.numbers": np.arange(m),
         "layout.categories": 0,
         "units.origins": old["units.medians"] + old["units.knees"] / 1000,  # a median is a cell
-        "reach.cells": np.ceil(old["reach.cells"]),
-        "support": None,
-        "model.mixture.log_levels": np.zeros((1, len(old["model.mixture.means"]))),
-        "model.cell_log_prior": CELL_LOG_PRIORS[task],
-        "model.blame_limits": np.zeros(5),
-        "model.long_tails": np.where(np.isin(range(m), old["units.heavy"]), 2.5, np.inf),
-    }
-    for shift in range(old["model.taught"]):
-        old |= {f"model.taught.{shift}.{field}": None for field in ("healthy", "limit")}
+        "reach": np.ceil(old["reach"]),
+        "tail_ends": np.full(len(old["units.heavy"]), 2.5),
+        "mixture.log_levels": np.zeros((1, len(old["mixture.means"]))),
+        "cell_log_prior": CELL_LOG_PRIORS["classification" if "classes_" in old else "regression"],
+        "moves": old.get("mechanisms.moves", np.empty(0)),
+    } | dict.fromkeys(["support", "pooled", "blame_limits"])
+    for number in range(old["taught"]):
+        unset = {"healthy": None, "limit": None, "reach": old["reach"], "cells_outside": np.inf}
+        old = flat(f"taught.{number}", unset) | old
     holder = SignalEstimator()
     encoder = {f"_encoder.{key}": value for key, value in old.items()}
     holder.__setstate__(encoder | {"state_version": holder._version})
@@ -95,14 +150,10 @@ def _encoder(state: State, m: int) -> Encoder:
 
 def _with_limits(encoder: Encoder, rows: Array) -> Encoder:
     """The encoder with the limits for blaming a row, set on healthy `rows`."""
-    scores = np.hstack([suspicion(encoder.model, p) for _, p in encoder.posteriors(rows)])
-    filled = fill_gaps(encoder.model.mixture, encoder.read(rows)[0])
-    held = filled[1::2]
+    filled = fill_gaps(encoder.mixture, encoder.read(rows)[0])
     taught = []
-    for shift in encoder.model.taught:
-        healthy = outline(filled[::2])
-        ratios = shift.outline.log_density(held) - healthy.log_density(held)
-        [limit] = conformal_limits(ratios[None], BLAMED / 2)
-        taught.append(shift._replace(healthy=healthy, limit=limit))
-    model = replace(encoder.model, blame_limits=fit_blame(scores), taught=tuple(taught))
-    return replace(encoder, model=model)
+    for shift in encoder.taught:
+        shift = shift._replace(healthy=outline(filled[::2]))
+        [limit] = conformal_limits(shift.log_ratio(filled[1::2])[None], BLAMED / 2)
+        taught.append(shift._replace(limit=limit))
+    return replace(encoder, blame_limits=fit_blame(suspicion(encoder, rows)), taught=tuple(taught))

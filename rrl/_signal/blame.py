@@ -12,8 +12,9 @@ import numpy as np
 from rrl._checks import Array
 from rrl._noise import softmax
 from rrl._signal.conditions import BROKEN_CELLS, BUILT_IN, NOISY_GROUPS, ODD_GROUP, Condition
+from rrl._signal.encoder import Encoder
 from rrl._signal.likelihood import per_cell
-from rrl._signal.posterior import Posterior, SignalModel
+from rrl._signal.posterior import Posterior
 
 BLAMED = 0.01  # the share of healthy rows
 PACES = (3, 3, 1, 1, 6)  # a score's part of that share is inversely proportional to this
@@ -30,9 +31,14 @@ class Blame(NamedTuple):
     faded: Array  # (n,)
 
 
-def suspicion(model: SignalModel, posterior: Posterior) -> Array:
+def suspicion(encoder: Encoder, X: Array) -> Array:
     """The five scores, (5, n), which are infinite in a row with a wild cell."""
-    return np.where(posterior.wild.any(axis=1), np.inf, _scores(model, posterior)[0])
+    return np.hstack(
+        [
+            np.where(posterior.wild.any(axis=1), np.inf, _scores(encoder, posterior)[0])
+            for _, posterior in encoder.posteriors(X)
+        ]
+    )
 
 
 def fit_blame(scores: Array) -> Array:
@@ -56,11 +62,11 @@ def conformal_limits(scores: Array, share: float, least: Any = -np.inf, paces: A
     return limits[max(np.sum(np.less(reaching, allowed)) - 1, 0)]
 
 
-def blame(model: SignalModel, posterior: Posterior, doubts: bool = False) -> Blame:
-    """No row is doubtful unless `doubts` are asked for."""
-    scores, forgiven = _scores(model, posterior)
-    passed = scores > model.blame_limits[:, None]
-    taught = {shift.condition: shift.shows_in(posterior.filled) for shift in model.taught}
+def blame(encoder: Encoder, posterior: Posterior) -> Blame:
+    """Only the faults whose score passes its limit keep their weight."""
+    scores, forgiven = _scores(encoder, posterior)
+    passed = (encoder.blame_limits < scores.T).T
+    taught = {t.condition: t.log_ratio(posterior.X) > t.limit for t in encoder.taught}
     conditions = [hypothesis.condition for hypothesis in posterior.hypotheses]
     allowed = np.array([taught.get(c, passed[_kind(c)]) for c in conditions])
     allowed[0] = True
@@ -73,32 +79,32 @@ def blame(model: SignalModel, posterior: Posterior, doubts: bool = False) -> Bla
     return Blame(
         weights=np.where(blamed, weights, clean),
         other=np.where(blamed, clean, posterior.weights),
-        doubtful=np.where(blamed, maybe_real, maybe_broken) & doubts,
+        doubtful=np.where(blamed, maybe_real, maybe_broken),
         faded=passed[-1],
     )
 
 
-def _scores(model: SignalModel, posterior: Posterior) -> tuple[Array, Array]:
+def _scores(encoder: Encoder, posterior: Posterior) -> tuple[Array, Array]:
     """The five scores, and what was taken off the odds.
 
     No transform makes a real tail Gaussian. So a large value in one is forgiven some odds, and
     more as it lies beyond the training rows.
     """
-    tails = np.flatnonzero(model.long_tails < np.inf)
-    cells, ends = posterior.X[:, tails], model.long_tails[tails].clip(min=2)
+    X = posterior.X
+    cells = X[:, encoder.units.heavy]
+    ends = encoder.tail_ends.clip(min=2)
     forgiven = 2 * np.sum(np.maximum(cells, ends) ** 2 - ends**2, axis=1)
     forgiven += LONG_TAIL * (cells > 2).any(axis=1)
 
-    scores = np.zeros((5, len(posterior.X)))
+    scores = np.zeros((5, len(X)))
     odds = posterior.scores - posterior.scores[0] - forgiven
     for (condition, *_), some in zip(posterior.hypotheses, odds, strict=True):
         if condition.name in BUILT_IN:
             scores[_kind(condition)] = np.maximum(scores[_kind(condition)], some)
     # A row between two classes has a low gain too, but a faded one is also short.
-    _, _, gaps, clean = posterior.hypotheses[0]
-    seen = posterior.X.shape[1] - (0 if gaps is None else np.count_nonzero(gaps, axis=1))
-    length = np.sqrt(per_cell(np.vecdot(posterior.X, posterior.X), seen))
-    scores[-1] = -np.maximum(clean.gain, length)
+    missing = np.isinf(posterior.clean.faults).sum(axis=1)
+    length = np.sqrt(per_cell(np.vecdot(X, X) + missing, X.shape[1]))
+    scores[-1] = -np.maximum(posterior.clean.gain, length)
     return scores, forgiven
 
 

@@ -1,7 +1,7 @@
 """The exact Gaussian of each row's clean signal, given its component, condition and faults.
 
 Write z = μ + Aᵀu + ε and x = a·z + b + Nᵀv + e, where u and v are standard normal, and ε and e are
-independent from cell to cell. With W = [a·A; N] and D = Var(a·ε + e), the posterior of (u, v) has
+independent from cell to cell. With W = [N; a·A] and D = Var(a·ε + e), the posterior of (v, u) has
 the precision I + W D⁻¹ Wᵀ. Given those, each cell of z is a regression on its own cell of x.
 """
 
@@ -12,12 +12,9 @@ import numpy as np
 from sklearn.utils import gen_batches
 
 from rrl._checks import Array
-from rrl._signal.conditions import CLEAN, Condition, split_gaps
+from rrl._signal.conditions import Condition
 from rrl._signal.likelihood import BLOCK
-from rrl._signal.mixture import Mixture, fit_mixture
-from rrl._signal.spectrum import SAMPLE
-
-EM_ROUNDS = 3  # over the gaps of training rows. One is too few when most cells are missing.
+from rrl._signal.mixture import Mixture
 
 
 class Conditional(NamedTuple):
@@ -42,9 +39,10 @@ def conditionals(
     centers = gain * mixture.means + condition.offset
     for at in gen_batches(len(X), 1 + BLOCK // (mixture.shared.size + nuisance.size + m)):
         j = components[at]
-        shared, noise = (np.broadcast_to(a, (len(j), *a.shape)) for a in (mixture.shared, nuisance))
-        signal = np.concatenate([shared, mixture.own[j], 0 * noise], axis=1)
-        seen = np.concatenate([gain * shared, gain * mixture.own[j], noise], axis=1)
+        common = np.tile(np.vstack([0 * nuisance, mixture.shared]), (len(j), 1, 1))
+        signal = np.hstack([common, mixture.own[j]])
+        seen = gain * signal
+        seen[:, : len(nuisance)] = nuisance
         precision = 1 / (gain**2 * mixture.floor + condition.level + faults[at])
         inner = np.eye(seen.shape[1]) + (seen * precision[:, None]) @ seen.mT
         root = np.linalg.inv(np.linalg.cholesky(inner))
@@ -55,27 +53,6 @@ def conditionals(
         latent = root @ (seen @ (precision * offsets)[:, :, None])
         mean = mixture.means[j] + slope * offsets + (latent.mT @ axes)[:, 0]
         yield at, Conditional(mean, axes, mixture.floor * (1 - gain * slope).clip(min=0))
-
-
-def draw_gaps(X: Array, y: Array, weights: Array, rng: np.random.Generator) -> Array:
-    """Training rows with each NaN drawn given the rest of its row and its class, by stochastic EM.
-
-    A draw has the spread that a best guess lacks, so a fit to these rows integrates the gaps out,
-    up to the luck of the draw.
-    """
-    X, gaps = split_gaps(X)
-    if gaps is None:
-        return X
-    some = np.union1d(rng.permutation(len(y))[:SAMPLE], np.unique(y, return_index=True)[1])
-    for rows in [some] * (EM_ROUNDS - 1) + [np.arange(len(y))]:
-        if not len(rows := rows[gaps[rows].any(axis=1)]):
-            continue
-        mixture = fit_mixture(X[some], y[some], weights[some], clusters=y[some])[0]
-        for block, z in conditionals(mixture, CLEAN, X[rows], gaps[rows], y[rows]):
-            at = rows[block]
-            luck = (rng.standard_normal((len(at), 1, size)) for size in z.axes.shape[1:])
-            X[at] = np.where(gaps[at] > 0, z.mean + z.deviations(*luck)[:, 0], X[at])
-    return X
 
 
 def quantiles_of(probabilities: Array, positions: Array) -> Array:

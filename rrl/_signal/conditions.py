@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rrl._checks import Array
-from rrl._signal.mixture import FOLDS, Mixture, group_means
-from rrl._signal.spectrum import FLOOR, TINY, WIDE_RANK, principal_factor
+from rrl._signal.mixture import Mixture, group_means
+from rrl._signal.spectrum import FLOOR, FOLDS, WIDE_RANK, less_floor, principal_factor
 
 LEVELS = np.r_[0, np.geomspace(0.01, 1000, 23)]  # the noise variances s that a row may have
 
@@ -19,12 +19,7 @@ class Condition:
     level: float = 0.0
     gain: float = 1.0
     offset: Array | float = 0.0  # or (J, m), with a row for each component
-    factor: Array = field(default_factory=lambda: np.empty((0, 0)))  # (k, m)
-
-    @property
-    def removable(self) -> bool:
-        """Whether the noise lies along a few axes only, so that it can be taken out of the row."""
-        return self.level == 0 and len(self.factor) > 0
+    factor: Array = field(default_factory=lambda: np.empty(0))  # (k, m)
 
 
 CLEAN = Condition("clean")
@@ -36,11 +31,16 @@ NOISES = [Condition("noise", level) for level in LEVELS[1:]]
 BUILT_IN = ("clean", "missing", "noise", "broken", "fading", "mechanism")
 
 
-def split_gaps(X: Array) -> tuple[Array, Array | None]:
-    """The rows with 0 for NaN, and the infinite noise of those cells, or None if there are none."""
+def level_above(variances: Array) -> Array:
+    """Each variance rounded up to a level of noise, so that rows can share a pattern of faults."""
+    return LEVELS.take(LEVELS.searchsorted(variances), mode="clip")
+
+
+def split_gaps(X: Array) -> tuple[Array, Array]:
+    """The rows with 0 for NaN, and the infinite noise of those cells, or one column of 0."""
     missing = np.isnan(X)
     if not missing.any():
-        return X, None
+        return X, np.zeros((len(X), 1))
     return np.where(missing, 0, X), np.where(missing, np.inf, 0)
 
 
@@ -65,21 +65,20 @@ def fit_condition(
 def _slope(X: Array, Z: Array) -> float:
     """The one factor on Z that best predicts X, up to an offset. It is 0 if Z is constant."""
     Z = Z - Z.mean(axis=0)
-    return float(np.vdot(X, Z) / (np.vdot(Z, Z) + FLOOR * Z.size))
+    return np.vdot(X, Z) / (np.vdot(Z, Z) + FLOOR * Z.size)
 
 
 def _class_offsets(X: Array, y: Array, n_classes: int) -> tuple[Array, Array]:
-    """The classes' means of the centred `X`, shrunk as random effects, and held-out residuals."""
-    counts = np.bincount(y, minlength=n_classes)
+    """The classes' means of the centred `X`, shrunk as predicts best, and held-out residuals."""
+    counts = np.bincount(y, minlength=n_classes)[:, None]
     sums = np.zeros((n_classes, X.shape[1]))
     np.add.at(sums, y, X)
-    total = np.vdot(X, X) + FLOOR
-    explained = np.vecdot(sums, sums) @ (1 / counts.clip(min=1))
-    freedom = len(y) - np.count_nonzero(counts)
-    within = (total - explained) / freedom if freedom else total
-    between = max(total / (len(y) - 1) - within, FLOOR * within)
-    counts = (counts + within / between)[:, None]
-    return sums / counts, X - (sums[y] - X) / (counts[y] - 1)
+
+    def left_out(prior_rows: float) -> Array:
+        return X - (sums[y] - X) / (counts[y] - 1 + prior_rows)
+
+    best = min(np.geomspace(0.1, 1000, 9), key=lambda rows: np.linalg.norm(left_out(rows)))
+    return sums / (counts + best), left_out(best)
 
 
 def _noise_covariance(residuals: Array) -> tuple[float, Array]:
@@ -87,10 +86,7 @@ def _noise_covariance(residuals: Array) -> tuple[float, Array]:
     n, m = residuals.shape
     held = np.arange(n) % FOLDS == 0
     rank = min(WIDE_RANK, m - 1)
-    axes = principal_factor(residuals[~held], rank)
-    axes /= np.linalg.norm(axes, axis=1, keepdims=True) + TINY
-    across = residuals[held] - residuals[held] @ axes.T @ axes
-    level = float(np.vecdot(across, across).mean() / (m - len(axes)))
-    factor = principal_factor(residuals / np.sqrt(n), rank)
-    variances = np.vecdot(factor, factor)[:, None] + TINY
-    return level, factor * np.sqrt((1 - level / variances).clip(min=0))
+    axes = np.linalg.qr(principal_factor(residuals[~held], rank).T).Q
+    across = residuals[held] - residuals[held] @ axes @ axes.T
+    level = np.vecdot(across, across).mean() / (m - axes.shape[1])
+    return level, less_floor(principal_factor(residuals / np.sqrt(n), rank), level)

@@ -6,7 +6,7 @@ import numpy as np
 
 from rrl._checks import Array
 from rrl._signal.blame import blame
-from rrl._signal.conditions import CLEAN
+from rrl._signal.conditions import BUILT_IN
 from rrl._signal.encoder import Encoder
 from rrl._signal.posterior import Posterior
 
@@ -25,8 +25,11 @@ class Diagnosis(NamedTuple):
 
 def blamed_cells(encoder: Encoder, posterior: Posterior, weights: Array, X: Array) -> Array:
     """`Diagnosis.cells` of the rows `X`, under some `weights` on the hypotheses."""
-    no_level = posterior.levels == encoder.layout.starts[-1]
-    cells = encoder.layout.by_column(posterior.broken_cells(weights), no_level)
+    numbers = encoder.layout.numbers
+    cells = np.zeros(X.shape)
+    cells[:, numbers] = posterior.broken_cells(weights)[:, : len(numbers)]
+    for category in encoder.layout.categories:
+        cells[:, category.columns] = np.isnan(category.read(X))[:, None]
     return np.maximum(cells, np.isnan(X))
 
 
@@ -39,43 +42,36 @@ def diagnose(
     unseen: dict[int, Array],
 ) -> Diagnosis:
     """The diagnosis of the rows `X`. `members` holds each group's columns, by its name."""
-    model = encoder.model
-    n = len(X)
-    weights, _, _, faded = blame(model, posterior)
-    kinds = list(dict.fromkeys(hypothesis.condition.name for hypothesis in posterior.hypotheses))
-    shares = np.zeros((len(kinds), n))
-    levels, surest = np.zeros((2, n))
-    cause = np.full(n, -1)
-    for weight, (kind, *_) in zip(weights, posterior.hypotheses, strict=True):
-        shares[kinds.index(kind.name)] += weight
-        levels += weight * kind.level
-        if kind.name == "mechanism":
-            cause[weight > surest] = model.mechanism_conditions.index(kind)
-            surest = np.maximum(surest, weight)
-    shares[0] *= weights[0] >= 0.5
+    weights, _, _, faded = blame(encoder, posterior)
+    # A row is clean unless it is blamed, and then it has its likeliest fault.
+    best = np.vstack([weights[0] >= 0.5, weights[1:]]).argmax(axis=0)
+    conditions = [posterior.hypotheses[h].condition for h in best]
+    names = np.array([condition.name for condition in conditions], dtype=object)
+    column_of = {mechanism: j for j, mechanism in enumerate(encoder.mechanisms)}
+    cause = np.array([column_of.get(condition, -1) for condition in conditions])
     missing = np.isnan(X)
     cells = blamed_cells(encoder, posterior, weights, X)
     broken = (cells > 0.5) & ~missing
-    groups = np.zeros((n, len(members)))
+    groups = np.zeros((len(X), len(members)))
     for g, own in enumerate(members.values()):
         numbers = np.intersect1d(own, encoder.layout.numbers)
         groups[:, g] = cells[:, numbers if len(numbers) else own].min(axis=1)
 
-    condition = np.array(kinds, dtype=object)[shares.argmax(axis=0)]
     signs = {"broken": posterior.wild.any(axis=1), "fading": faded, "missing": cells.any(axis=1)}
     for name, rows in signs.items():
-        condition[rows & (condition == CLEAN.name)] = name
-    cause[condition != "mechanism"] = -1
+        names[rows & (names == "clean")] = name
 
-    gain = posterior.hypotheses[0].likelihood.gain.clip(min=0) / encoder.baseline.gain.median
-    reason = np.full(n, "Nothing looks wrong.", dtype=object)
-    for i in np.flatnonzero(condition != CLEAN.name):
+    gain = posterior.clean.gain.clip(min=0) / encoder.baseline.gain.median
+    reason = np.full(len(X), "Nothing looks wrong.", dtype=object)
+    for i in np.flatnonzero(names != "clean"):
+        noise = np.sqrt(conditions[i].level)
         whole_row = {
-            "noise": f"the row has noise of {np.sqrt(levels[i]):.2g} times the usual spread",
+            "noise": f"the row has noise of {noise:.2g} times the usual spread",
             "fading": f"the signal is {gain[i]:.0%} as strong as usual",
             "mechanism": f"the mechanism of column {columns[cause[i]]!r} has changed",
-        } | {taught.condition.name: f"it looks like {condition[i]!r}" for taught in model.taught}
-        clauses = [whole_row.get(condition[i])]
+        }
+        taught = None if names[i] in BUILT_IN else f"it looks like {names[i]!r}"
+        clauses = [whole_row.get(names[i], taught)]
         clauses += _places(columns, members, broken[i], missing[i], "broken")
         empty = missing[i].copy()
         for j, values in unseen.items():
@@ -85,7 +81,7 @@ def diagnose(
         clauses += _places(columns, members, empty, empty, "missing")
         text = "; ".join(filter(None, clauses)) or "some part is broken, but it is unclear which"
         reason[i] = f"{text[0].upper()}{text[1:]}."
-    return Diagnosis(cells, groups, condition, cause, reason)
+    return Diagnosis(cells, groups, names, cause, reason)
 
 
 def _places(

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rrl._checks import Array
-from rrl._signal.conditions import CLEAN, split_gaps
+from rrl._signal.conditions import CLEAN
 from rrl._signal.layout import Layout
-from rrl._signal.likelihood import evaluate, fill_gaps
+from rrl._signal.likelihood import Likelihood, evaluate, fill_gaps
 from rrl._signal.posterior import Posterior, SignalModel, infer
-from rrl._signal.units import LARGEST, Reach, Support, Units
+from rrl._signal.spectrum import Spectrum
+from rrl._signal.units import Units
+from rrl._signal.wild import LARGEST, Support, within_reach
 
 CHUNK = 5 * 2**16  # numbers at a time, so that memory does not grow with the batch
 MIN_CHUNK = (64, 256)  # columns, as a narrower row takes as much memory, and rows, however wide
@@ -34,24 +36,26 @@ class Baseline(NamedTuple):
     n_rows: int
 
 
-def fit_baseline(gain: Array, distance: Array) -> Baseline:
+def fit_baseline(held_out: list[Likelihood]) -> Baseline:
+    gain, distance = np.hstack([[part.gain, part.distance] for part in held_out])
     beyond = np.array([0.5, 0.1, 0.04])
-    gains = np.quantile(gain, beyond).clip(min=MIN_SPREAD).tolist()
-    distances = np.quantile(distance, 1 - beyond).tolist()
+    gains = np.quantile(gain, beyond).clip(min=MIN_SPREAD)
+    distances = np.quantile(distance, 1 - beyond)
     return Baseline(Quantiles(*gains), Quantiles(*distances), len(gain))
 
 
 @dataclass(frozen=True, eq=False)
-class Encoder:
+class Encoder(SignalModel):
     """Its methods take the matrix that `Columns` reads: in the user's units, with NaN in gaps."""
 
     layout: Layout
     units: Units
-    reach: Reach
+    reach: Array  # (m,) in standard units, beyond which a cell is wild
     support: Support | None  # of columns in units of their own
-    model: SignalModel
+    tail_ends: Array  # where the training rows leave each of the units' heavy tails
+    pooled: Spectrum  # the spread within the components
     baseline: Baseline
-    spread: Array  # (p,) the components' pooled variance along each of the screen's axes
+    blame_limits: Array | float = np.inf  # that a row must pass to be blamed
 
     def standardise(self, X: Array) -> Array:
         """The numbers in standard units."""
@@ -60,76 +64,58 @@ class Encoder:
     def read(self, X: Array) -> tuple[Array, Array]:
         """The numbers in standard units with NaN in the wild cells too, and which those are."""
         rows = self.standardise(X)
-        outside = np.abs(rows) > self.reach.cells
-        if outside.any():
-            at = np.flatnonzero(outside.any(axis=1))
+        wild = np.abs(rows) > self.reach
+        if wild.any():
+            at = np.flatnonzero(wild.any(axis=1))
             far = rows[at]
-            counts = outside[at].sum(axis=1)
-            rows[at] = self.reach.limit(far)
-            for taught in self.model.taught:
-                limited = taught.reach.limit(far)
+            rows[at] = within_reach(far, self.reach)
+            for taught in self.taught:
+                limited = within_reach(far, taught.reach)
                 keeps_more = np.isnan(limited).sum(axis=1) <= np.isnan(rows[at]).sum(axis=1)
-                like = keeps_more & (counts >= taught.cells_outside)
+                like = keeps_more & (wild[at].sum(axis=1) >= taught.cells_outside)
                 rows[at[like]] = limited[like]
-            outside[at] &= np.isnan(rows[at])
+            wild &= np.isnan(rows)
         if self.support:
-            with np.errstate(over="ignore"):
-                outside |= self.support.rules_out(self.layout.numbers_of(X))
-            rows[outside] = np.nan
-        return rows, outside
+            wild |= self.support.rules_out(self.layout.numbers_of(X))
+            rows[wild] = np.nan
+        return rows, wild
 
     def posteriors(self, X: Array, *, denoise: bool = False) -> Iterator[tuple[slice, Posterior]]:
         """Each chunk of `X`, and its posterior."""
         for chunk in self._chunks(X):
-            rows, wild = self.read(X[chunk])
             levels = self.layout.levels_of(X[chunk])
-            # Gaps take twice the memory.
-            large = rows.size > CHUNK // 4 and np.isnan(rows).any()
-            step = (len(rows) + 1) // 2 if large else len(rows)
-            for start in range(0, len(rows), step):
-                at = slice(start, min(start + step, len(rows)))
-                yield (
-                    slice(chunk.start + at.start, chunk.start + at.stop),
-                    infer(self.model, rows[at], wild[at], levels[at], denoise=denoise),
-                )
+            yield chunk, infer(self, *self.read(X[chunk]), levels, denoise=denoise)
 
     def novelty(self, X: Array) -> Array:
         """Too far from every class, too close to be a real row, or too faint."""
-        scores = []
+        scores = np.empty(len(X))
         for chunk in self._chunks(X):
-            rows, gaps = split_gaps(self.standardise(X[chunk]).clip(-LARGEST, LARGEST))
-            fit = evaluate(self.model.mixture, CLEAN, rows, gaps, self.layout.levels_of(X[chunk]))
+            rows = self.standardise(X[chunk]).clip(-LARGEST, LARGEST)
+            fit = evaluate(self.mixture, CLEAN, rows, self.layout.levels_of(X[chunk]))
             far = _beyond(np.sqrt(fit.distance), np.sqrt(self.baseline.distance))
             faint = _beyond(-fit.gain, np.negative(self.baseline.gain))
-            scores.append(np.maximum.reduce([far, -far - 1, faint, (far + faint) / np.sqrt(2)]))
-        return np.concatenate(scores)
+            scores[chunk] = np.max([far, -far - 1, faint, (far + faint) / np.sqrt(2)], axis=0)
+        return scores
 
     def coordinates(self, X: Array) -> Array:
         """The filled numbers along the screen's axes, then the categories' centred indicators."""
-        mixture = self.model.mixture
-        filled = (fill_gaps(mixture, self.read(X[chunk])[0]) for chunk in self._chunks(X))
-        along = np.vstack([rows @ self.model.screen.overall.axes for rows in filled])
-        if not self.layout.categories:
-            return along
-        shares = np.exp(mixture.log_levels[:-1]) @ np.exp(mixture.log_weights)
-        indicators = self.layout.indicators(self.layout.levels_of(X)).toarray() - shares
-        return np.hstack([along[:, : len(self.layout.numbers)], indicators])
+        axes = self.screen.overall.axes[:, : len(self.layout.numbers)]
+        along = [fill_gaps(self.mixture, self.read(X[at])[0]) @ axes for at in self._chunks(X)]
+        indicators = self.layout.indicators(self.layout.levels_of(X)) - self.mixture.level_shares
+        return np.hstack([np.vstack(along), indicators])
 
     def level_probabilities(self, posterior: Posterior, weights: Array) -> Array:
         """p(level | x), (n, levels), under some `weights` on the hypotheses."""
-        mixture = self.model.mixture
-        components = np.zeros((len(posterior.X), len(mixture.means)))
-        for weight, (_, rows, _, likelihood) in zip(weights, posterior.hypotheses, strict=True):
-            components[rows] += (weight[rows] * likelihood.components).T
+        components = posterior.average(weights, lambda h: h.likelihood.components)
         missing = posterior.levels == self.layout.starts[-1]
-        guessed = components @ np.exp(mixture.log_levels[:-1]).T
+        guessed = components @ np.exp(self.mixture.log_levels[:-1]).T
         guessed *= missing.repeat(np.diff(self.layout.starts), axis=1)
         return guessed + self.layout.indicators(posterior.levels)
 
     def _chunks(self, X: Array) -> Iterator[slice]:
         width, least = MIN_CHUNK
-        step = max(CHUNK // max(*self.model.mixture.means.shape, X.shape[1], width), least)
-        return (slice(start, start + step) for start in range(0, len(X), step))
+        step = max(CHUNK // max(len(self.mixture.means), X.shape[1], width), least)
+        return (slice(start, min(start + step, len(X))) for start in range(0, len(X), step))
 
 
 def _beyond(values: Array, quantiles: Array) -> Array:

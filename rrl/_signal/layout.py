@@ -83,17 +83,6 @@ class Layout:
         parts = (np.ones(n * c), levels.ravel(), c * np.arange(n + 1))
         return sparse.csr_array(parts, shape=(n, self.starts[-1] + 1))[:, :-1]
 
-    def by_column(self, numbers: Array, categories: Array) -> Array:
-        """Values for the numbers (n, ·) and for the categories (n, ·), as one for each column."""
-        if not self.categories:
-            return numbers
-        width = len(self.numbers) + sum(len(category.columns) for category in self.categories)
-        cells = np.empty((len(numbers), width), dtype=numbers.dtype)
-        cells[:, self.numbers] = numbers[:, : len(self.numbers)]
-        for c, category in enumerate(self.categories):
-            cells[:, category.columns] = categories[:, [c]]
-        return cells
-
     def shown(self) -> tuple[Array, Array]:
         """The levels that an encoding has an indicator for, and the column that each stands in.
 

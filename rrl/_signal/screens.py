@@ -10,12 +10,6 @@ from rrl._checks import Array
 from rrl._signal.conditions import LEVELS
 from rrl._signal.spectrum import FEW_ROWS, WIDE_RANK, Spectrum, fit_spectrum
 
-# For each kind of fault score: the share of held-out rows that may exceed a limit, which is what a
-# needless search costs, and the least limit, which is about the price of that fault's prior.
-FALSE_ALARMS = {"noise": 0.04, "cells": 0.01, "noisy_groups": 0.02, "odd_groups": 0.06}
-MIN_LIMITS = {"noise": 2, "cells": 5, "noisy_groups": 5, "odd_groups": 0}
-CLASS_QUANTILE = 0.9  # a class may be noisy by nature, so its limit is at least this quantile
-
 
 class Group(NamedTuple):
     """Columns that fail together."""
@@ -37,11 +31,10 @@ class Screening(NamedTuple):
     """The fault scores of n rows, and the size of each fault if it is there."""
 
     scores: FaultScores
-    levels: Array  # (levels, n) the row's log-density at each noise level
+    levels: Array  # (levels, n) the row's log-density at each level of noise
     slopes: Array  # (n, m) the inverse covariance times the centred row
-    noisy_levels: Array  # (G, n) the noise variance that explains the group in itself
-    odd_levels: Array  # (G, n) and that explains its distance from what the rest predicts
-    uneven: Array  # (G, n) what a group gains by its own level of noise over its row's
+    group_levels: Array  # (G, levels, n) what each level adds to a group's own log-density
+    group_errors: Array  # (G, n) a group's mean squared distance from what the rest predicts
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,76 +47,73 @@ class Screen:
     @cached_property
     def cell_variances(self) -> Array:
         """Each column's variance, given the others."""
-        return 1 / self.overall.precision_diagonal()
+        _, axes, variances, rest = self.overall
+        return 1 / (axes**2 @ (1 / variances - 1 / rest) + 1 / rest)
 
     @cached_property
     def group_covariances(self) -> list[Array]:
         """Each group's covariance, given the other columns."""
-        return [np.linalg.inv(self.overall.precision_rows(c)[:, c]) for c, _ in self.groups]
+        return [np.linalg.inv(self.precision_rows(at)[:, at]) for at, _ in self.groups]
 
-    def level_above(self, variances: Array) -> Array:
-        """Each variance rounded up to a noise level, so that rows can share a pattern of faults."""
-        return LEVELS[np.searchsorted(LEVELS[:-1], variances)]
+    @cached_property
+    def members(self) -> Array:
+        """Whether each group holds each column, (G, m)."""
+        return np.array([np.isin(range(len(self.cell_variances)), at) for at, _ in self.groups])
 
-    def test(self, X: Array, faults: Array | None) -> Screening:
-        """Screen rows in which the known `faults` are repaired. Those are not found a second time.
+    def precision_rows(self, rows: Array) -> Array:
+        """Some rows of Λ, the inverse covariance."""
+        unit_vectors = rows[:, None] == np.arange(len(self.cell_variances))
+        return self.overall.solve(unit_vectors, self.overall.axes[rows])
 
-        With Λ the inverse covariance, a part g lies Λ_gg⁻¹ (Λx)_g from what the rest predicts.
-        """
+    def test(self, X: Array) -> Screening:
+        """Screen complete rows. A part g lies Λ_gg⁻¹ (Λx)_g from what the rest predicts."""
         levels, along = self.overall.log_densities(X, LEVELS)
-        slopes = self.overall.solve(X, along)
-        del along
-        cells = np.square(slopes)
-        cells *= 0.5 * self.cell_variances
-        if faults is not None:
-            cells *= faults == 0
-        noisy, odd, noisy_levels, odd_levels, uneven = np.zeros((5, len(self.groups), len(X)))
-        row_level = (levels.argmax(axis=0), np.arange(len(X))) if self.groups else ()
+        slopes = self.overall.solve(X - self.overall.center, along)
+        del along  # which is as large as the rows
+        cells = slopes**2 * (self.cell_variances / 2)
+        odd, group_errors = np.zeros((2, len(self.groups), len(X)))
+        group_levels = np.zeros((len(odd), *levels.shape))
         for g, (columns, marginal) in enumerate(self.groups):
-            own = marginal.log_densities(X[:, columns], LEVELS)[0]
-            noisy[g] = own.max(axis=0) - own[0]
-            noisy_levels[g] = LEVELS[own.argmax(axis=0)]
-            uneven[g] = noisy[g] + own[0] - own[row_level]
-            residuals = slopes[:, columns] @ self.group_covariances[g]
-            odd[g] = 0.5 * np.vecdot(residuals, slopes[:, columns])
-            odd_levels[g] = self.level_above(np.vecdot(residuals, residuals) / len(columns))
-            if faults is not None:
-                noisy[g, (faults[:, columns] > 0).all(axis=1)] = 0
-                odd[g, np.isinf(faults[:, columns]).all(axis=1)] = 0
-        scores = FaultScores(levels.max(axis=0, keepdims=True) - levels[0], cells.T, noisy, odd)
-        return Screening(scores, levels, slopes, noisy_levels, odd_levels, uneven)
+            densities, _ = marginal.log_densities(X[:, columns], LEVELS)
+            group_levels[g] = densities - densities[0]
+            errors = slopes[:, columns] @ self.group_covariances[g]
+            odd[g] = np.vecdot(errors, slopes[:, columns]) / 2
+            group_errors[g] = np.mean(errors**2, axis=1)
+        noise = levels.max(axis=0) - levels[:1]
+        scores = FaultScores(noise, cells.T, group_levels.max(axis=1), odd)
+        return Screening(scores, levels, slopes, group_levels, group_errors)
 
 
 def fit_screen(X: Array, weights: Array, members: list[Array]) -> Screen:
     """The screen of complete rows. `members` lists each group's columns."""
-    groups = tuple(Group(c, fit_spectrum(X[:, c], weights, WIDE_RANK)) for c in members)
+    groups = tuple(Group(at, fit_spectrum(X[:, at], weights, WIDE_RANK)) for at in members)
     return Screen(fit_spectrum(X, weights), groups)
 
 
-def fit_limits(
-    scores: FaultScores, resembled: Array, n_classes: int, cell_log_prior: float
-) -> FaultScores:
+def fit_limits(scores: FaultScores, resembled: Array, cell_log_prior: float) -> FaultScores:
     """The scores that few of these held-out rows exceed. χ² would not do for real rows.
 
-    The limit on noise has a column for each class that a row may have `resembled`.
+    A false alarm costs only a needless search. No limit is below about the price of its prior.
+    `resembled` (K, n) marks the class that each row is most like.
     """
-    limits = FaultScores(*(_limit(found, kind) for kind, found in scores._asdict().items()))
-    noise = np.tile(limits.noise, n_classes)
-    for k in np.flatnonzero(np.bincount(resembled) >= FEW_ROWS):
-        noise[0, k] = max(noise[0, k], np.quantile(scores.noise[0, resembled == k], CLASS_QUANTILE))
+    # A class may be noisy by nature, so the limit on noise has a column for each.
+    of_class = [scores.noise[0, rows] for rows in resembled]
+    usual = [np.quantile(noise, 0.9) if len(noise) >= FEW_ROWS else 0 for noise in of_class]
+    noise = np.maximum(_limit(scores.noise, false_alarms=0.04), usual)
     # One heavy tail would raise every cell's limit, so none is far above its own column's record.
-    # A cell must also pay for its prior and its place.
-    record = scores.cells.max(axis=1, keepdims=True)
-    cells = np.minimum(limits.cells, record * (1 - cell_log_prior / 4))
-    least = MIN_LIMITS["cells"] - cell_log_prior + np.log(len(cells))
-    return limits._replace(noise=noise, cells=cells.clip(min=least))
+    records = scores.cells.max(axis=1, keepdims=True) * (1 - cell_log_prior / 4)
+    cells = _limit(scores.cells, false_alarms=0.01).clip(max=records)
+    return FaultScores(
+        noise=noise.clip(min=2),
+        cells=cells.clip(min=5 - cell_log_prior + np.log(len(cells))),
+        noisy_groups=_limit(scores.noisy_groups, false_alarms=0.02).clip(min=5),
+        odd_groups=_limit(scores.odd_groups, false_alarms=0.06),
+    )
 
 
-def _limit(scores: Array, kind: str) -> Array:
+def _limit(scores: Array, false_alarms: float) -> Array:
     """A limit for each part, in its own units, such that few rows exceed any of them."""
-    if not len(scores):
-        return np.empty((0, 1))
     median, high = np.quantile(scores, [0.5, 0.95], axis=1, keepdims=True)
     unit = np.maximum(high - median, 1)
-    worst = ((scores - median) / unit).max(axis=0)
-    return np.maximum(median + unit * np.quantile(worst, 1 - FALSE_ALARMS[kind]), MIN_LIMITS[kind])
+    worst = np.max((scores - median) / unit, axis=0, initial=0)
+    return median + unit * np.quantile(worst, 1 - false_alarms)

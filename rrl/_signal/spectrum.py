@@ -13,6 +13,7 @@ WIDE_RANK = 64  # the axes that suffice for a rough Gaussian of wide rows
 SAMPLE = 2000  # rows that suffice for a rough Gaussian, or for a choice between two models
 LARGE_SAMPLE = 10_000  # rows or edges past which more add time, and nothing else
 FEW_ROWS = 20  # fewer say nothing of a tail or a quantile
+FOLDS = 5  # of every cross-validation: each fit keeps most of the rows, and there are few fits
 TINY = 1e-12  # keeps a length or a share of 0 from a division or a logarithm
 FLOOR = 1e-4  # the least variance; columns have a mean variance of 1
 # OAS minimises squared error, which hardly notices the smallest variances. A likelihood divides by
@@ -34,48 +35,39 @@ class Spectrum(NamedTuple):
         The densities are (levels, n).
         """
         m, p = self.axes.shape
-        along = (self.axes.T @ (X - self.center).T).T  # laid out as the screens read it
-        squares = along * along
-        found = level_log_densities(squares, self.variances, levels)
+        along = (self.axes.T @ (X - self.center).T).T  # column by column, as the screens read it
+        squares = along**2
+        densities = level_log_densities(squares, self.variances, levels)
         if p < m:
-            length = np.vecdot(X, X) - 2 * (X @ self.center) + self.center @ self.center
+            across = np.sum((X - self.center) ** 2, axis=1) - squares.sum(axis=1)
             rest = self.rest + levels[:, None]
-            found -= 0.5 * ((length - squares.sum(axis=1)) / rest + (m - p) * np.log(rest))
-        return found, along
+            densities -= (across / rest + (m - p) * np.log(rest)) / 2
+        return densities, along
 
     def log_density(self, X: Array) -> Array:
         """log N(x; center, C), (n,)."""
         return self.log_densities(X, np.zeros(1))[0][0]
 
-    def solve(self, X: Array, along: Array | None = None, ridge: float = 0.0) -> Array:
-        """(C + ridge·I)⁻¹(x − center) for each row. It spoils the `along` of `log_densities`."""
-        along = (X - self.center) @ self.axes if along is None else along
-        across = 1 / (self.rest + ridge) if len(self.variances) < len(self.center) else 0
-        along *= 1 / (self.variances + ridge) - across
-        found = (self.axes @ along.T).T
-        return found + (X - self.center) * across if across else found
+    def solve(self, vectors: Array, along: Array | None = None) -> Array:
+        """C⁻¹v for each row v. It is quicker if given those `along` the axes, which it spoils."""
+        along = vectors @ self.axes if along is None else along
+        along *= self.rest / self.variances - 1
+        solved = (self.axes @ along.T).T
+        solved += vectors
+        solved /= self.rest
+        return solved
 
-    def precision_rows(self, rows: Array) -> Array:
-        """Some `rows` of C⁻¹."""
-        distinct, position = np.unique(rows, return_inverse=True)
-        found = self.axes[distinct] * (1 / self.variances - 1 / self.rest) @ self.axes.T
-        found[range(len(distinct)), distinct] += 1 / self.rest
-        return found[position]
-
-    def precision_diagonal(self) -> Array:
-        return self.axes**2 @ (1 / self.variances - 1 / self.rest) + 1 / self.rest
-
-    def variances_along(self, axes: Array) -> Array:
-        """The variance along each of some other unit `axes` (m, k)."""
-        return (axes.T @ self.axes) ** 2 @ (self.variances - self.rest) + self.rest
+    @property
+    def factor(self) -> Array:
+        """C = rest·I + factorᵀ factor, with a row for each axis."""
+        return (self.axes * np.sqrt((self.variances - self.rest).clip(min=0))).T
 
     def truncated(self, rank: int) -> "Spectrum":
         """The same Gaussian with at most `rank` axes. The others share their mean variance."""
         m, p = self.axes.shape
         rank = min(rank, p, m - 1)
         rest = (self.variances[rank:].sum() + (m - p) * self.rest) / (m - rank)
-        axes = np.ascontiguousarray(self.axes[:, :rank])
-        return Spectrum(self.center, axes, self.variances[:rank], float(rest))
+        return Spectrum(self.center, self.axes[:, :rank].copy(), self.variances[:rank], rest)
 
 
 def fit_spectrum(X: Array, weights: Array, rank: int = MAX_AXES) -> Spectrum:
@@ -86,14 +78,14 @@ def fit_spectrum(X: Array, weights: Array, rank: int = MAX_AXES) -> Spectrum:
     if X.shape[1] <= MAX_AXES:
         return from_covariance(center, rows.T @ rows, len(X))
     _, sizes, axes = randomized_svd(rows, min(rank, len(X)), n_iter=2, random_state=0)
-    return _shrunk(center, axes.T, sizes**2, float(np.vdot(rows, rows)), len(X))
+    return _shrunk(center, axes.T, sizes**2, np.vdot(rows, rows), len(X))
 
 
 def from_covariance(center: Array, covariance: Array, n_rows: float) -> Spectrum:
     """The spectrum of a `covariance` that was estimated from `n_rows`, shrunk toward a sphere."""
     variances, axes = np.linalg.eigh(covariance)
-    variances = variances[::-1].clip(min=0)
-    return _shrunk(center, axes[:, ::-1], variances, variances.sum(), n_rows)
+    variances = np.flip(variances).clip(min=0)
+    return _shrunk(center, np.fliplr(axes), variances, variances.sum(), n_rows)
 
 
 def _shrunk(center: Array, axes: Array, variances: Array, trace: float, n: float) -> Spectrum:
@@ -101,18 +93,23 @@ def _shrunk(center: Array, axes: Array, variances: Array, trace: float, n: float
     m, p = axes.shape
     rest = max(trace - variances.sum(), 0) / max(m - p, 1)
     square = variances @ variances + (m - p) * rest**2
-    excess = (n + 1) * (square - trace**2 / m)
-    oas = (square + trace**2) / excess if excess > 0 else 1
+    oas = (square + trace**2) / max((n + 1) * (square - trace**2 / m), TINY)
     weight = min(max(oas, MIN_SHRINKAGE * m / n), 1)
     floor = weight * trace / m + FLOOR
     # An axis has no sign of its own, so one is chosen that rounding cannot flip.
-    axes = np.ascontiguousarray(axes * np.where(np.cos(np.arange(m)) @ axes < 0, -1, 1))
+    axes = np.ascontiguousarray(axes * np.copysign(1, np.cos(range(m)) @ axes))
     return Spectrum(center, axes, (1 - weight) * variances + floor, (1 - weight) * rest + floor)
 
 
 def principal_factor(rows: Array, rank: int) -> Array:
     """The F of at most `rank` orthogonal rows whose FᵀF is nearest to rowsᵀ rows."""
-    if len(rows) <= rows.shape[1]:
-        return np.linalg.eigh(rows @ rows.T)[1].T[::-1][:rank] @ rows
-    variances, axes = np.linalg.eigh(rows.T @ rows)
-    return (axes * np.sqrt(variances.clip(min=0))).T[::-1][:rank]
+    if len(rows) > rows.shape[1]:
+        variances, axes = np.linalg.eigh(rows.T @ rows)
+        return np.flipud((axes * np.sqrt(variances.clip(min=0))).T)[:rank]
+    return np.flipud(np.linalg.eigh(rows @ rows.T).eigenvectors.T)[:rank] @ rows
+
+
+def less_floor(factor: Array, floor: float) -> Array:
+    """A `principal_factor` with the variance `floor` taken off each of its axes."""
+    variances = np.vecdot(factor, factor)[:, None] + TINY
+    return factor * np.sqrt((1 - floor / variances).clip(min=0))

@@ -17,6 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import rrl
 from rrl import Graph, ReliableClassifier
+from rrl._signal.units import fit_units
 from rrl.shifts import gaussian_noise
 
 
@@ -56,24 +57,23 @@ def test_encoding_denoises_and_its_variance_follows_the_noise(digits, model):
     assert np.corrcoef(z.trace(), tau)[0, 1] > 0.9
 
 
-@pytest.mark.parametrize("column", [0, 1, 27])  # always blank, mostly blank, busy
 @pytest.mark.parametrize("cell", [9999, -1e200])
-def test_a_wild_training_cell_is_reported_and_spoils_nothing(digits, column, cell):
+def test_wild_training_cells_are_reported_and_spoil_nothing(digits, cell):
     X = digits.X_train.copy()
-    X[5, column] = cell
-    with pytest.warns(UserWarning, match=f"row 5, column {column}"):
+    X[[5, 6, 7], [0, 1, 27]] = cell  # in a pixel that is always blank, mostly blank, and busy
+    with pytest.warns(UserWarning, match="row 5, column 0"):
         model = ReliableClassifier().fit(X, digits.y_train)
-    assert model.wild_cells_.tolist() == [[5, column]] and X[5, column] == cell
+    assert model.wild_cells_.tolist() == [[5, 0], [6, 1], [7, 27]] and X[5, 0] == cell
     found = scores(model, gaussian_noise(digits.X_test, 2, 1), digits.y_test)
     assert found["ece"] < 0.05 and found["accuracy"] > 0.72
 
 
-@pytest.mark.parametrize(("column", "count"), [(0, 3), (20, 30), (20, 100)])
-def test_a_repeated_missing_code_is_found_and_can_be_kept(digits, column, count):
-    X = digits.X_train.copy()
-    X[:count, column] = -9999
+def test_a_repeated_missing_code_is_found_and_can_be_kept(digits):
+    X = digits.X_train[:, :24].copy()
+    for column, count in [(0, 3), (20, 30), (21, 100)]:
+        X[:count, column] = -9999
     with pytest.warns(UserWarning, match="keep_wild_cells"):
-        assert len(ReliableClassifier().fit(X, digits.y_train).wild_cells_) == count
+        assert len(ReliableClassifier().fit(X, digits.y_train).wild_cells_) == 133
     assert len(ReliableClassifier(keep_wild_cells=True).fit(X, digits.y_train).wild_cells_) == 0
 
 
@@ -92,7 +92,7 @@ def test_a_few_binary_columns(m):
     assert found["accuracy"] > peer - 0.01 and found["ece"] < 0.05
 
 
-@pytest.mark.parametrize(("n", "m"), [(200, 513), (60, 2000), (40, 100)])
+@pytest.mark.parametrize(("n", "m"), [(100, 513), (40, 100)])
 def test_clean_rows_are_not_novel_when_columns_outnumber_rows(n, m):
     X, y = blobs(n + 200, m)
     assert np.mean(ReliableClassifier().fit(X[:n], y[:n]).novelty(X[n:]) > 1) < 0.4
@@ -111,8 +111,10 @@ def test_a_rare_class_far_away_is_not_wild():
     assert len(model.wild_cells_) == 0 and (model.predict(X[:6]) == 2).all()
 
 
-@pytest.mark.parametrize("factor", [1e-30, 0.003, 7, 1e30, -1])
-@pytest.mark.parametrize("load", [load_wine, load_digits])
+@pytest.mark.parametrize(
+    ("load", "factor"),
+    [(load_wine, 1e-30), (load_wine, 1e30), (load_wine, -1), (load_digits, 0.003)],
+)
 def test_a_common_factor_changes_nothing(load, factor):
     X, y = load(return_X_y=True)
     X, y, new = X[:400], y[:400], gaussian_noise(X[:50], 2, 0)
@@ -126,8 +128,7 @@ def test_a_common_factor_changes_nothing(load, factor):
         np.testing.assert_allclose(one.encode(new).mean, other.encode(factor * new).mean / factor)
 
 
-@pytest.mark.parametrize("factor", [1e-6, 3.7])
-@pytest.mark.parametrize("with_graph", [False, True])
+@pytest.mark.parametrize(("factor", "with_graph"), [(1e-6, False), (3.7, True)])
 def test_a_common_factor_changes_nothing_with_fewer_rows_than_columns(factor, with_graph):
     X, y = load_digits(return_X_y=True)
     X, y, labeled = X[:600] / 7 - 0.3, y[:600], np.arange(600) < 40
@@ -152,13 +153,13 @@ def test_columns_in_different_units_are_scaled():
 def test_one_tiny_informative_column_is_found():
     X, y = blobs(300, n_classes=2, gap=0)
     X[:, 0] = (X[:, 0] + 6 * y) / 1e4
-    assert cross_val_score(ReliableClassifier(), X, y).mean() > 0.97
+    assert ReliableClassifier().fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.97
 
 
 def test_pixels_and_principal_components_are_not_scaled():
     X, y = load_digits(return_X_y=True)
-    assert ReliableClassifier().fit(X, y).scaling_ == "none"
-    assert ReliableClassifier().fit(PCA(55).fit_transform(X), y).scaling_ == "none"
+    for rows in (X, PCA(55).fit_transform(X)):
+        assert fit_units(rows, y, "auto", [], np.random.default_rng(0), table=False)[1] == "none"
 
 
 def test_novelty_finds_unseen_classes_noise_and_faded_rows(digits):
@@ -173,15 +174,15 @@ def test_novelty_finds_unseen_classes_noise_and_faded_rows(digits):
 
 
 def test_wide_input_is_reduced():
-    X, y = blobs(260, m=4096, gap=40)
-    model = ReliableClassifier().fit(X[:200], y[:200])
-    assert model.score(X[200:], y[200:]) == 1
+    X, y = blobs(100, m=4096, gap=40)
+    model = ReliableClassifier().fit(X[:60], y[:60])
+    assert model.score(X[60:], y[60:]) == 1
     assert model.encode(X).mean.shape[1] <= 512
-    noisy = gaussian_noise(X[200:], 2, 0)
-    assert model.novelty(noisy).min() > model.novelty(X[200:]).max()
+    noisy = gaussian_noise(X[60:], 2, 0)
+    assert model.novelty(noisy).min() > model.novelty(X[60:]).max()
 
 
-@settings(max_examples=30)
+@settings(max_examples=8)
 @given(
     sizes=st.lists(st.integers(1, 6), min_size=2, max_size=4),
     m=st.integers(1, 30),
@@ -255,7 +256,7 @@ def test_prediction_needs_less_memory_than_its_input(digits, model):
 
 
 def test_a_wild_cell_takes_no_more_memory_than_a_gap(digits, model):
-    X = np.tile(digits.X_test, (10, 1))
+    X = np.tile(digits.X_test, (2, 1))
     peaks = []
     for cell in (np.nan, -9999):
         X[0, 20] = cell

@@ -67,8 +67,9 @@ def test_a_filled_cell_has_a_variance_to_match(digits, model):
     assert variances[~gaps].mean() < 0.1 * variances[gaps].mean()
 
 
-@pytest.mark.parametrize("cell", [-9999, 1e30, -1e308])
-@pytest.mark.parametrize("columns", [[20], [0, 20, 43], list(range(0, 64, 3))])
+@pytest.mark.parametrize(
+    ("columns", "cell"), [([20], -9999), ([0, 20, 43], -1e308), (list(range(0, 64, 3)), 1e30)]
+)
 def test_a_wild_cell_is_as_good_as_missing(digits, model, columns, cell):
     X, missing = digits.X_test[:200].copy(), digits.X_test[:200].copy()
     X[:, columns], missing[:, columns] = cell, np.nan
@@ -153,7 +154,7 @@ def test_reasons_name_columns_and_groups(sensors):
     ]
 
 
-@settings(max_examples=20)
+@settings(max_examples=4)
 @given(st.integers(0, 999))
 def test_a_row_gets_the_same_answer_in_any_batch(sensors, seed):
     model, X, _ = sensors

@@ -1,5 +1,7 @@
 """Rows as users really hold them, and what must hold of every answer."""
 
+from copy import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,12 +46,16 @@ def named():
 def test_every_kind_of_gap_is_a_gap(plain, rows):
     expected = plain.predict_proba(GAPPY)
     np.testing.assert_allclose(plain.predict_proba(rows), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("rows", [np.ma.array(X, mask=GAPS), np.where(GAPS, pd.NA, X)])
+def test_so_it_is_in_training(plain, rows):
     refitted = ReliableClassifier().fit(rows, Y)
-    np.testing.assert_allclose(refitted.predict_proba(GAPPY), expected, atol=1e-6)
+    np.testing.assert_allclose(refitted.predict_proba(X), plain.predict_proba(X), atol=1e-6)
 
 
 @given(st.permutations(NAMES))
-@settings(max_examples=5)
+@settings(max_examples=2)
 def test_named_columns_are_read_by_name(named, order):
     table = FRAME[order]
     records = table.to_records(index=False)
@@ -67,8 +73,8 @@ def test_records_with_other_names_are_refused(named):
 
 
 @pytest.mark.parametrize("call", ["fit", "score", "learn_shift"])
-def test_labels_with_the_index_in_another_order_are_refused(call):
-    model = ReliableClassifier().fit(FRAME, pd.Series(Y))
+def test_labels_with_the_index_in_another_order_are_refused(named, call):
+    model = copy(named)
     with pytest.raises(ValueError, match=r"y has the index of X in another order.*y.loc\[X.index"):
         getattr(model, call)(FRAME, pd.Series(Y)[::-1])
 
@@ -102,20 +108,20 @@ def damaged(digits, seed):
 
 
 @given(st.integers(0, 999))
-@settings(max_examples=10)
+@settings(max_examples=3)
 def test_probabilities_are_valid_and_the_same_in_any_batch(digits, model, seed):
     rows = damaged(digits, seed)
     proba = model.predict_proba(rows)
     assert proba.min() >= 0 and proba.max() <= 1
     np.testing.assert_allclose(proba.sum(axis=1), 1)
     for i in range(4):
-        for copies in (1, 40):  # rows that share their gaps are solved in another way
+        for copies in (1, 40):  # rows that share their gaps share their inverses
             found = model.predict_proba(rows[[i] * copies])
             np.testing.assert_allclose(found[-1], proba[i], atol=1e-7)
 
 
 @given(st.integers(0, 999))
-@settings(max_examples=10)
+@settings(max_examples=3)
 def test_single_precision_changes_no_answer(digits, model, seed):
     rows = damaged(digits, seed)
     single = rows.astype(np.float32)

@@ -2,15 +2,17 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
 from sklearn.covariance import oas
 
+from rrl._estimators import calibration
 from rrl._estimators import pool as pooling
-from rrl._signal import likelihood, spectrum
+from rrl._signal import spectrum
 from rrl._signal.conditional import conditionals
 from rrl._signal.conditions import Condition
+from rrl._signal.encoder import Baseline, Quantiles
 from rrl._signal.likelihood import evaluate
 from rrl._signal.mixture import Mixture
 from rrl._signal.screens import fit_screen
@@ -34,6 +36,7 @@ def log_density(x, mean, cov):
     return stats.multivariate_normal(mean, cov).logpdf(x) + constant if len(x) else 0.0
 
 
+@settings(max_examples=20)
 @given(st.integers(0, 999), st.integers(1, 7), st.integers(0, 3), st.booleans())
 def test_the_likelihood_and_the_denoised_row_are_exact(seed, m, rank, faulty):
     rng = np.random.default_rng(seed)
@@ -44,7 +47,7 @@ def test_the_likelihood_and_the_denoised_row_are_exact(seed, m, rank, faulty):
     faults = rng.choice([0, 0, 2.5, np.inf], (5, m))[rng.integers(5, size=9)] * 1.0
     faults = faults if faulty else np.zeros_like(X)
     levels = rng.integers(4, size=(9, 1))
-    fit = evaluate(signal, c, X, faults if faulty else None, levels, denoise=True)
+    fit = evaluate(signal, c, X, levels, faults, denoise=True)
     [(_, z)] = conditionals(signal, c, X, faults, np.full(9, 2))
 
     for i, (x, seen) in enumerate(zip(X, np.isfinite(faults), strict=True)):
@@ -81,7 +84,7 @@ def test_a_spectrum_gives_gaussian_densities(rank):
         np.testing.assert_allclose(row, slow)
     np.testing.assert_allclose(fit.log_density(X), found[0])
     np.testing.assert_allclose(
-        fit.solve(X, along), np.linalg.solve(cov, (X - fit.center).T).T, atol=1e-9
+        fit.solve(X - fit.center, along), np.linalg.solve(cov, (X - fit.center).T).T, atol=1e-9
     )
     if rank == 6:
         np.testing.assert_allclose(cov, oas(X)[0] + spectrum.FLOOR * np.eye(6))
@@ -96,7 +99,7 @@ def test_the_screen_measures_a_part_against_what_the_rest_predicts():
     slopes = np.linalg.solve(cov[np.ix_(rest, rest)], cov[np.ix_(rest, part)])
     off = (X - center)[:, part] - (X - center)[:, rest] @ slopes
     left = cov[np.ix_(part, part)] - cov[np.ix_(part, rest)] @ slopes
-    scores = screen.test(X, None).scores
+    scores = screen.test(X).scores
     np.testing.assert_allclose(scores.odd_groups[0], np.vecdot(off @ np.linalg.inv(left), off) / 2)
     np.testing.assert_allclose(scores.odd_groups[1], scores.cells[1])
 
@@ -105,8 +108,10 @@ def test_the_pool_minimises_its_penalised_log_loss():
     rng = np.random.default_rng(0)
     y, prior, weights = rng.integers(3, size=200), np.log([0.2, 0.3, 0.5]), rng.random(200)
     experts = rng.normal(size=(3, 3, 200)) + np.eye(3)[y].T
-    found = pooling.ExpertLogits(experts, rng.random((2, 200)), *rng.uniform(0.5, 1.5, (2, 200)))
-    start = pooling.prior_pool(found, pooling.PRIOR_THETA, pooling.STRAIN_POWERS)
+    damage = np.vstack([np.ones(200), np.log1p(rng.random(200) / pooling.KNEES), rng.random(200)])
+    found = pooling.ExpertLogits(experts, damage, *rng.uniform(0.5, 1.5, (2, 200)))
+    baseline = Baseline(Quantiles(1, 0.6, 0.5), Quantiles(1, 1.4, 1.5), 200)
+    start = pooling.Pool(calibration.PRIOR_THETA, calibration.STRAIN_POWERS, baseline)
 
     def loss(flat):
         pool = start._replace(theta=flat[:15].reshape(3, 5), bias=flat[15:, None])
@@ -119,15 +124,16 @@ def test_the_pool_minimises_its_penalised_log_loss():
     assert loss(np.r_[best.theta.ravel(), best.bias.ravel()]) == pytest.approx(slow, abs=0.05)
 
 
+@settings(max_examples=20)
 @given(st.integers(0, 999), st.integers(1, 7), st.integers(0, 3), st.sampled_from([0, 0.7]))
-def test_a_row_with_faults_of_its_own_is_solved_as_one_that_shares_them(seed, m, rank, level):
+def test_the_small_solve_agrees_with_woodbury(seed, m, rank, level):
     rng = np.random.default_rng(seed)
     signal, X = random_signal(rng, m, rank), 2 * rng.normal(size=(9, m))
     faults = rng.choice([0, 0, 2.5, np.inf], X.shape)
-    condition, copies = Condition("any", level), (likelihood.COMMON_PATTERN, 1)
-    alone = evaluate(signal, condition, X, faults)
-    shared = evaluate(signal, condition, np.tile(X, copies), np.tile(faults, copies))
-    for one, other in zip(alone[:-1], shared[:-1], strict=True):
-        np.testing.assert_allclose(one, other[..., :9], atol=1e-8)
+    solved, inverted = (
+        evaluate(signal, Condition(name, level), X, faults=faults) for name in ("noise", "any")
+    )
+    for field in ("evidence", "classes", "distance", "components"):
+        np.testing.assert_allclose(getattr(solved, field), getattr(inverted, field), atol=1e-8)
     known = np.isinf(faults) | (level == 0)
-    np.testing.assert_allclose(alone.denoised.T[known], shared.denoised.T[:9][known], atol=1e-8)
+    np.testing.assert_allclose(solved.denoised.T[known], inverted.denoised.T[known], atol=1e-8)

@@ -89,7 +89,7 @@ def test_poor_examples_give_a_sound_result(model, rows, kind):
         (lambda X, y: {"X": X[[0] * 300]}, "10 different rows, not 1"),
         (lambda X, y: {"y": y + 1}, r"unknown labels, such as \[10\]"),
         (lambda X, y: {"y": y.astype(str)}, "unknown labels"),
-        (lambda X, y: {"y": y[1:]}, "a label for each of 300 rows"),
+        (lambda X, y: {"y": y[1:]}, r"300 rows, but y has shape \(299,\)"),
         (lambda X, y: {"clean": X[1:]}, "a partner for each of the 300 rows"),
         (lambda X, y: {"clean": X[:, 1:]}, "63 features"),
         (lambda X, y: {"name": "noise"}, "name must be"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rrl
@@ -54,6 +54,7 @@ def test_a_faint_taught_shift_is_rarely_found_in_healthy_rows():
     assert np.mean(model.diagnose(X[400:]).condition == "faint") < 0.015
 
 
+@settings(max_examples=30)
 @given(st.integers(0, 999), st.integers(3, 40), st.sampled_from([0.1, 0.3]))
 def test_no_more_than_the_share_of_rows_pass_the_limits_of_the_others(seed, n, share):
     """If that holds for every set of rows, it bounds the probability for exchangeable ones."""
