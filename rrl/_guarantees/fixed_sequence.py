@@ -127,7 +127,7 @@ def start_sizes(n_rows: float, risk: float, delta: float, pilot: Array | None = 
     """How many rows each sequence should accept at its start.
 
     With a pilot there is one sequence. A start that is too strict fails for want of rows, and one
-    that is too loose for its errors, so it takes the size that is likely to pass, by the pilot.
+    that is too loose for its errors, so it takes the one that the pilot expects to accept most.
     """
     if pilot is not None:
         n_pilot = np.linspace(1, len(pilot), 100, dtype=int)
@@ -135,7 +135,9 @@ def start_sizes(n_rows: float, risk: float, delta: float, pilot: Array | None = 
         sizes = (n_pilot * n_rows // len(pilot)).astype(int)
         allowed = most_errors(sizes, risk, delta)
         chances = stats.betabinom.cdf(allowed, sizes, errors + 1, n_pilot - errors + 1)
-        return sizes[[np.argmax(chances * np.sqrt(sizes))]]
+        # From each start, a sequence gains the rows before it, and each further size that passes.
+        gained = np.minimum.accumulate(np.where(np.tri(100), chances[:, None], chances), axis=1)
+        return sizes[[gained.sum(axis=1).argmax()]]
     factors = math.log(n_rows / rows_needed(risk, delta), SEQUENCE_RATIO)
     n_sequences = int(np.clip(1 + factors, 1, MAX_SEQUENCES))
     fewest = rows_needed(risk, delta / n_sequences)
