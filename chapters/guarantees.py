@@ -264,7 +264,7 @@ print(f"one test on noisy rows: error {wrong[accepted].mean():.1%}")
 # %% [markdown]
 # A single start can be unlucky, so `SelectiveClassifier` runs up to four sequences, and gives each an equal
 # share of $\delta$. If you pass cross-validated probabilities of *other* rows as `pilot=`, it runs just
-# one, from the start that does best on them; {doc}`benchmarks_streams` measures the gain. It can also certify
+# one, from the start that they expect to accept most; {doc}`benchmarks_streams` measures the gain. It can also certify
 # one threshold for several shifts at once, by testing a shifted copy of every row for each.
 
 # %%
@@ -393,7 +393,7 @@ gates.round(3)
 # since we cannot know beforehand which threshold accepts enough rows to pass.
 #
 # The gate has one *test* for each copy of the rows, clean or shifted. With `per_class=True` it has one
-# for each true class in each copy. A threshold passes if its p-value is at most $\delta / w$ in every
+# more for each true class in each copy. A threshold passes if its p-value is at most $\delta / w$ in every
 # test, where $w$ is the number of sequences. Call a threshold *bad* if $R(t) > r$ in some test. Each
 # sequence should start where $h$ rows are accepted. The number $h$ depends only on the numbers of rows
 # and on any `pilot=`. The start is placed in one of two ways.

@@ -276,7 +276,7 @@ assert held > 0.85 and first_alarm > 25 and (history.status[10:20] == "moved").a
 # |---|---|---|
 # | `"ok"` | None of the following | Nothing |
 # | `"moved"` | The rows differ from the calibration rows | Nothing |
-# | `"worse"` | The error has doubled or risen by ten points, by the estimate or by the labels. Or the scores rank errors half as well, half as many rows are accepted, or the promised error is far over the risk. | Look at the model, and train it again |
+# | `"worse"` | The error has doubled or risen by ten points, by the estimate or by the labels. Or the scores rank errors half as well, far fewer rows are accepted, or the promised error is far over the risk. | Look at the model, and train it again |
 # | `"broken"` | A column has a fault | Mend the feed |
 #
 # Each test is for one batch, so a source that never changes is called moved on up to one day in a hundred.

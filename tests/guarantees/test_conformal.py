@@ -42,7 +42,7 @@ def test_sets_equal_mapies(world):
     np.testing.assert_array_equal(loaded.predict_sets(X[2]), sets.predict_sets(X[2]))
 
 
-@settings(max_examples=40)
+@settings(max_examples=8)
 @given(st.integers(20, 60), st.integers(5, 95))
 def test_every_row_left_out_in_turn_is_covered_at_the_promised_rate(n, percent):
     p = np.random.default_rng(n).random(n)

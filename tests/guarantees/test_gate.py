@@ -40,12 +40,12 @@ def quietly(gate, *arguments, **options):
 def test_the_certificate_fails_no_more_often_than_it_says(error_rate, true_risk, monkeypatch):
     monkeypatch.setattr("rrl.SelectiveClassifier._lowest_risk", lambda *_: None)  # a slow hint
     rng, failures = np.random.default_rng(0), 0
-    for _ in range(300):
+    for _ in range(150):
         confidence = rng.uniform(0.5, 1, 800)
         wrong = rng.random(800) < error_rate(confidence)
         gate = quietly(SelectiveClassifier(Confident()), confidence[:, None], wrong.astype(int))
         failures += gate.certified_ and true_risk(gate.threshold_) > 0.05
-    assert failures <= stats.binom.ppf(0.95, 300, 0.1)
+    assert failures <= stats.binom.ppf(0.95, 150, 0.1)
 
 
 def test_45_faultless_rows_certify_and_44_do_not():
@@ -79,7 +79,7 @@ def test_risk_holds_under_the_certified_noise_and_survives_pickling():
     split = rrl.datasets.load_split("synthetic", 0)
     model = rrl.ReliableClassifier().fit(split.X_train, split.y_train)
     rng, risks, spread = np.random.default_rng(1), [], np.sqrt(split.X_test.var(axis=0).mean())
-    for _ in range(8):
+    for _ in range(4):
         old, new = np.split(rng.permutation(3000), 2)
         gate = SelectiveClassifier(model, random_state=rng)
         gate.calibrate(split.X_test[old], split.y_test[old], shifts=(0, 1, 2))

@@ -45,7 +45,8 @@ def test_a_gate_for_groups_holds_its_risk_in_the_noisy_one(per_class, shifts):
 
 
 @pytest.mark.filterwarnings("ignore:Nothing is certified", "ignore:The risk holds overall")
-def test_the_certificates_of_many_groups_hold_at_once():
+def test_the_certificates_of_many_groups_hold_at_once(monkeypatch):
+    monkeypatch.setattr("rrl.SelectiveClassifier._lowest_risk", lambda *_: None)  # a slow hint
     rng, rows, failures = np.random.default_rng(0), np.tile([9.0, 0, 0], (500, 1)), 0
     for _ in range(30):
         labels = (rng.random(500) < 0.1001).astype(int)

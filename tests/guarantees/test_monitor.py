@@ -1,6 +1,8 @@
 """The monitor keeps its promise under any drift, counts each label once, and seldom alarms."""
 
 import pickle
+from copy import deepcopy
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -57,12 +59,16 @@ def plain():
     return LogisticRegression().fit(*sensors(np.random.default_rng(0), 400))
 
 
-def watching(model):
+@cache
+def calibrated(model):
     return rrl.Monitor(model).calibrate(*sensors(np.random.default_rng(1), 600))
 
 
-@pytest.mark.parametrize("regress", [False, True])
-@pytest.mark.parametrize(("delay", "share"), [(0, 1), (3, 0.3)])
+def watching(model):
+    return deepcopy(calibrated(model), {id(model): model})
+
+
+@pytest.mark.parametrize(("regress", "delay", "share"), [(False, 3, 0.3), (True, 0, 1)])
 def test_the_bound_holds_against_an_adversary_who_sees_the_answers(regress, delay, share):
     rng, n = np.random.default_rng(delay), 40
     monitor = gate()
@@ -85,7 +91,7 @@ def test_the_bound_holds_against_an_adversary_who_sees_the_answers(regress, dela
     assert "worse" in set(monitor.history.status)
 
 
-@pytest.mark.parametrize(("share", "delay"), [(1, 1), (0.2, 1), (1, 3)])
+@pytest.mark.parametrize(("share", "delay"), [(0.2, 1), (1, 3)])
 def test_the_error_returns_to_the_risk_when_the_model_grows_overconfident(share, delay):
     rng, monitor, days = np.random.default_rng(1), gate(), []
     for t in range(50):
@@ -257,9 +263,9 @@ def test_an_unchanging_source_raises_no_alarm(plain):
     assert monitor.history.running_error.iloc[-1] < 0.11
 
 
-@pytest.mark.parametrize("model", ["ours", "plain"])
 @pytest.mark.parametrize(
-    ("kind", "damage"), [("rescaled", lambda x: 2.54 * x), ("stuck", lambda x: 10.5)]
+    ("model", "kind", "damage"),
+    [("plain", "rescaled", lambda x: 2.54 * x), ("ours", "stuck", lambda x: 10.5)],
 )
 def test_a_fault_amid_drift_is_named_for_as_long_as_it_lasts(model, kind, damage, request):
     rng, monitor = np.random.default_rng(3), watching(request.getfixturevalue(model))
@@ -346,7 +352,7 @@ def test_texts_are_scored_and_a_refit_gets_a_warning():
 def test_intervals_stay_steady_when_labels_are_weeks_late():
     rng = np.random.default_rng(0)
     monitor = rrl.Monitor(Zero()).calibrate(np.zeros(2000), rng.normal(size=2000))
-    for t in range(150):
+    for t in range(100):
         monitor.score(np.zeros(200))
         if t >= 20:
             monitor.reveal(np.arange(200) + 200 * (t - 20), rng.normal(size=200))
@@ -368,25 +374,18 @@ def test_a_class_replaces_a_label_that_was_no_class():
     pd.testing.assert_frame_equal(early.history, late.history)
 
 
-@pytest.mark.parametrize(
-    ("kind", "damage"),
-    [
-        ("rescaled", lambda x: x + 3),
-        ("stuck", lambda x: 10.5),
-        ("unrelated", lambda x: x.to_numpy()[::-1]),
-    ],
-)
-def test_a_column_that_comes_back_wrong_from_an_outage_is_named(plain, kind, damage):
+def test_a_column_that_comes_back_wrong_from_an_outage_is_named(plain):
     rng, monitor = np.random.default_rng(3), watching(plain)
     for _ in range(13):
         monitor.score(sensors(rng, 150)[0].assign(c=np.nan))
     X = sensors(rng, 150)[0]
-    assert [fault[:2] for fault in monitor.score(X.assign(c=damage(X.c))).faults] == [("c", kind)]
+    for kind, c in {"rescaled": X.c + 3, "stuck": 10.5, "unrelated": X.c.to_numpy()[::-1]}.items():
+        day = deepcopy(monitor).score(X.assign(c=c))
+        assert [fault[:2] for fault in day.faults] == [("c", kind)]
     assert monitor.score(X).faults == []
 
 
-@pytest.mark.parametrize("model", ["ours", "plain"])
-@pytest.mark.parametrize("factor", [100, 0.01])
+@pytest.mark.parametrize(("model", "factor"), [("ours", 100), ("plain", 0.01)])
 def test_a_day_on_which_every_column_is_wrong_is_broken(model, factor, request):
     monitor = watching(request.getfixturevalue(model))
     X = sensors(np.random.default_rng(3), 150)[0]

@@ -1,5 +1,7 @@
 """A monitor reads a frame by its names and values, whatever its dtypes."""
 
+from copy import deepcopy
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -38,9 +40,20 @@ def pipeline():
     return make_pipeline(columns, LogisticRegression()).fit(*table(0))
 
 
-@pytest.fixture
-def monitor(pipeline):
+@pytest.fixture(scope="module")
+def calibrated(pipeline):
     return rrl.Monitor(pipeline).calibrate(*table(1))
+
+
+@pytest.fixture
+def monitor(calibrated):
+    return deepcopy(calibrated)
+
+
+@pytest.fixture(scope="module")
+def ours():
+    X, y = table(0)
+    return rrl.ReliableClassifier().fit(X[NUMBERS], y)
 
 
 def faults(day):
@@ -52,13 +65,11 @@ def test_numbers_in_another_dtype_are_not_stuck(monitor, dtype):
     assert monitor.score(table(2)[0].astype({"code": dtype})).status == "ok"
 
 
-def test_a_gap_among_objects_is_only_a_gap():
-    X, y = table(0)
-    model = rrl.ReliableClassifier().fit(X[NUMBERS], y)
+def test_a_gap_among_objects_is_only_a_gap(ours):
     X, y = table(1)
     rows = table(2)[0][NUMBERS].astype(object)
     rows.iloc[0] = pd.NA
-    assert rrl.Monitor(model).calibrate(X[NUMBERS], y).score(rows).status == "ok"
+    assert rrl.Monitor(ours).calibrate(X[NUMBERS], y).score(rows).status == "ok"
 
 
 @pytest.mark.parametrize("name", ["a", "plan", "memo"])
@@ -101,12 +112,11 @@ def test_rows_with_names_are_read_as_their_frame(monitor, pipeline, form):
 
 
 @pytest.mark.parametrize("frame", [pl.from_pandas, pa.table])
-def test_polars_and_arrow_frames_are_read_by_name(frame):
-    model = rrl.ReliableClassifier().fit(table(0)[0][NUMBERS], table(0)[1])
+def test_polars_and_arrow_frames_are_read_by_name(frame, ours):
     X, y = table(1)
-    monitor = rrl.Monitor(model).calibrate(frame(X[NUMBERS]), y)
+    monitor = rrl.Monitor(ours).calibrate(frame(X[NUMBERS]), y)
     rows = table(2)[0][NUMBERS]
-    assert (monitor.score(frame(rows.iloc[:, ::-1])).prediction == model.predict(rows)).all()
+    assert (monitor.score(frame(rows.iloc[:, ::-1])).prediction == ours.predict(rows)).all()
     assert faults(monitor.score(frame(rows.assign(b=100 * rows.b)))) == [("b", "rescaled")]
     assert faults(monitor.score(frame(rows.drop(columns="a")))) == [("a", "missing")]
 
@@ -132,9 +142,10 @@ TICKS = pd.date_range("2024", periods=200, freq="ns")
         (TICKS.to_numpy(), pa.array(TICKS)),
     ],
 )
-def test_ids_match_in_any_zone_unit_and_library(monitor, scored, revealed):
-    X, y = table(2)
-    day = monitor.score(X, ids=scored)
+def test_ids_match_in_any_zone_unit_and_library(scored, revealed):
+    y = np.arange(200.0)
+    monitor = rrl.Monitor(None).calibrate(None, y, answers=y)
+    day = monitor.score(None, ids=scored, answers=y)
     assert monitor.reveal(revealed, y).counted == monitor.reveal(day.ids, y).repeated == 200
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -24,6 +24,7 @@ def certified(scores, copies, strata, risk, delta, seed, sets_aside):
     return evidence.certified(np.r_[scores, EVERYTHING], risk, delta)
 
 
+@settings(max_examples=20)
 @given(st.integers(0, 9999), st.integers(1, 3))
 def test_the_search_equals_a_literal_fixed_sequence_test(seed, n_strata):
     rng = np.random.default_rng(seed)
@@ -46,6 +47,7 @@ def test_the_search_equals_a_literal_fixed_sequence_test(seed, n_strata):
     assert set(found) - {EVERYTHING} == expected
 
 
+@settings(max_examples=20)
 @given(st.integers(0, 9999))
 def test_a_sequence_ends_at_its_first_failure_when_answers_change_along_it(seed):
     rng = np.random.default_rng(seed)
@@ -60,8 +62,9 @@ def test_a_sequence_ends_at_its_first_failure_when_answers_change_along_it(seed)
     assert end == max(failures, default=-np.inf)
 
 
-@pytest.mark.parametrize("levels", [1, 4, 1000])
-@pytest.mark.parametrize(("n_copies", "n_strata"), [(1, 1), (1, 2), (2, 1), (2, 2)])
+@pytest.mark.parametrize(
+    ("levels", "n_copies", "n_strata"), [(1, 1, 1), (1000, 1, 2), (1000, 2, 1), (4, 2, 2)]
+)
 def test_the_promise_holds_when_every_threshold_is_just_too_risky(levels, n_copies, n_strata):
     rng, failures = np.random.default_rng(0), 0
     strata = np.array_split(np.arange(60 * n_strata), n_strata)

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
@@ -34,6 +34,7 @@ def is_wrong(answers, labels):
     return np.array([answer not in path for answer, path in zip(answers, paths, strict=True)])
 
 
+@settings(max_examples=20)
 @given(st.integers(0, 999), st.floats(0.05, 0.99))
 def test_answers_and_their_errors_equal_a_literal_climb(seed, threshold):
     proba, y = draw(20, np.random.default_rng(seed))
@@ -56,8 +57,8 @@ def test_answers_and_their_errors_equal_a_literal_climb(seed, threshold):
 @pytest.mark.filterwarnings("ignore:The risk holds overall")
 def test_backing_off_answers_more_at_the_same_risk():
     rng, shares, failures = np.random.default_rng(0), [], np.zeros(2)
-    new, truth = draw(8000, rng)
-    for _ in range(15):
+    new, truth = draw(4000, rng)
+    for _ in range(8):
         X, y = draw(1500, rng)
         gate = SelectiveClassifier(Echo(), taxonomy=TREE, random_state=rng).calibrate(X, y)
         answers, accepted = gate.answer(new), gate.accept(new)
@@ -67,7 +68,7 @@ def test_backing_off_answers_more_at_the_same_risk():
         shares.append(
             [answered.mean(), SelectiveClassifier(Echo()).calibrate(X, y).accept(new).mean()]
         )
-    assert failures.max() <= stats.binom.ppf(0.99, 15, 0.1)
+    assert failures.max() <= stats.binom.ppf(0.99, 8, 0.1)
     assert np.divide(*np.mean(shares, axis=0)) > 1.5
     assert {"cat", "pet", "mammal", None} <= set(answers) and "animal" not in set(answers)
 

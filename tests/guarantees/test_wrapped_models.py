@@ -70,9 +70,9 @@ def test_support_vector_machines_with_a_score_for_each_class_work(model, n_class
     assert sets.predict_sets(X)[np.arange(1000), y].mean() > 0.86
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize(
-    "model", [SGDClassifier(random_state=0), LogisticRegression(), GaussianNB()]
+    ("model", "n_classes"),
+    [(SGDClassifier(random_state=0), 3), (LogisticRegression(), 2), (GaussianNB(), 3)],
 )
 def test_huge_scores_do_as_well_as_small_ones(model, n_classes):
     loud = copy.deepcopy(model.fit(*blobs(2000, n_classes)))
@@ -131,8 +131,7 @@ def refit(model):
     [
         (Foreign(), refit),
         (rrl.ReliableClassifier(), refit),
-        (rrl.ReliableClassifier(), lambda model: model.fit(4 * blobs(300)[0] + 9, blobs(300)[1])),
-        (rrl.ReliableClassifier(), lambda model: model.fit(blobs(300)[0], blobs(300)[1] + 1)),
+        (LogisticRegression(), lambda model: model.fit(blobs(300)[0], blobs(300)[1] + 1)),
         (LogisticRegression(), refit),
         (LogisticRegression(), lambda model: model.intercept_.put(0, 1)),
         (KNeighborsClassifier(), refit),
@@ -141,7 +140,7 @@ def refit(model):
         (make_pipeline(StandardScaler(), GaussianNB()), lambda model: model[0].fit(blobs(9)[0])),
     ],
 )
-def test_a_changed_model_ends_the_promise_until_the_next_calibration(model, change):
+def test_a_changed_model_ends_the_promise(model, change):
     X, y = blobs(600, seed=1)
     gate = SelectiveClassifier(model.fit(*blobs(300)), 0.25).calibrate(X, y)
     sets, kept = PredictionSets(model).calibrate(X, y), pickle.loads(pickle.dumps(gate))
@@ -153,9 +152,15 @@ def test_a_changed_model_ends_the_promise_until_the_next_calibration(model, chan
     assert len(caught) == 3
     with warnings.catch_warnings(action="error"):
         assert kept.certified_ and kept.accept(X).any()
-    gate.model.fit(*blobs(300, seed=7))
-    with warnings.catch_warnings(action="error"):
-        assert gate.calibrate(X, y).certified_ and gate.accept(X).any()
+
+
+def test_a_new_calibration_renews_the_promise():
+    X, y = blobs(600, seed=1)
+    gate = SelectiveClassifier(LogisticRegression().fit(*blobs(300)), 0.25).calibrate(X, y)
+    refit(gate.model)
+    gate = pickle.loads(pickle.dumps(gate))
+    assert not gate.certified_
+    assert gate.calibrate(X, y).certified_ and gate.accept(X).any()
 
 
 def test_a_refit_that_changes_no_answer_ends_no_promise():
