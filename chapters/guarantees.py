@@ -393,7 +393,7 @@ gates.round(3)
 # since we cannot know beforehand which threshold accepts enough rows to pass.
 #
 # The gate has one *test* for each copy of the rows, clean or shifted. With `per_class=True` it has one
-# more for each true class in each copy. A threshold passes if its p-value is at most $\delta / w$ in every
+# for each true class in each copy. A threshold passes if its p-value is at most $\delta / w$ in every
 # test, where $w$ is the number of sequences. Call a threshold *bad* if $R(t) > r$ in some test. Each
 # sequence should start where $h$ rows are accepted. The number $h$ depends only on the numbers of rows
 # and on any `pilot=`. The start is placed in one of two ways.
