@@ -5,3 +5,4 @@ from typing import Any
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Record = dict[str, Any]  # an object of results.json, or one that will be

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import rrl
 from rrl_audit.options import TASKS, Options
-from rrl_audit.signals import stop_signals
+from rrl_audit.signals import stops_handled
 from rrl_audit.watch import command as watch
 
 _TABLE = "a CSV, TSV, Excel, Parquet or .npz file"
@@ -118,9 +118,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("give a FILE, straight after MODEL, or --labels")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    handlers = {n: signal.signal(n, signal.default_int_handler) for n in stop_signals()}
     try:
-        status = _run(**vars(arguments))
+        with stops_handled(signal.default_int_handler):
+            status = _run(**vars(arguments))
         print("Report:", Path(arguments.out, "report.html"))
         return status
     except (ValueError, OSError, ImportError, MemoryError) as error:
@@ -133,9 +133,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("rrl: interrupted.", file=sys.stderr)
         return 130
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 def _run(command: str, progress: bool, demo: bool = False, **options: Any) -> int:

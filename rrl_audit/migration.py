@@ -1,7 +1,6 @@
 """Audits and their models from earlier releases. Stored rows become summaries, and are dropped."""
 
-import hashlib
-import json
+import zlib
 from copy import copy
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -13,11 +12,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from rrl._store.state import State, Stored
-from rrl_audit.arrays import Array
+from rrl_audit.arrays import Record
 from rrl_audit.model.audit_model import AuditModel, Usual
-from rrl_audit.model.calibration import Evidence, calibrate, monitor_of
 from rrl_audit.model.groups import Grouping
 from rrl_audit.model.predictors import Own, Reliable, Saved
+from rrl_audit.model.rule import Evidence, Rule, calibrate
 from rrl_audit.model.schema import Rows, Schema
 from rrl_audit.model.task import Task
 from rrl_audit.quiet import quiet
@@ -32,57 +31,56 @@ class OnIndicators(Stored):
 
     fitted: Any
     feature_names_in_: list[str]  # the feature behind each of its inputs
-    levels: list[str | None]  # that each indicates: "" for a gap, and None for a number
-    titles: list[str] | None
+    levels: list[str | None]  # that each indicates: "" for a gap, and None for the feature itself
+    titles: list[str] | None  # of the inputs
 
-    def inputs(self, features: pd.DataFrame) -> Any:
+    def inputs(self, features: Any) -> Any:
+        if not isinstance(features, pd.DataFrame):
+            return features
         pairs = list(zip(self.feature_names_in_, self.levels, strict=True))
-        X = np.empty((len(features), len(pairs)))
-        for j, (name, level) in enumerate(pairs):
-            given = features[name]
-            X[:, j] = given if level is None else given == level if level else given.isna()
-            if (name, "") not in pairs:
-                X[given.isna(), j] = np.nan
-        return pd.DataFrame(X, columns=self.titles) if self.titles else X
+        columns = []
+        for name, level in pairs:
+            column = features[name]
+            if level is not None:
+                is_known = column.notna() | ((name, "") in pairs)
+                column = np.where(is_known, column == level if level else column.isna(), np.nan)
+            columns.append(np.asarray(column))
+        frame = pd.DataFrame(dict(enumerate(columns)))
+        return frame.set_axis(self.titles, axis=1) if self.titles else frame.to_numpy()
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(None if name.startswith("_") else vars(self).get("fitted"), name)
 
-        def converted(value: Any) -> Any:
-            return self.inputs(value) if isinstance(value, pd.DataFrame) else value
-
-        def method(X: Any, *others: Any, **options: Any) -> Any:
-            return attribute(self.inputs(X), *others, **{k: converted(options[k]) for k in options})
+        def method(*tables: Any, **options: Any) -> Any:
+            options = {key: self.inputs(value) for key, value in options.items()}
+            return attribute(*map(self.inputs, tables), **options)
 
         return method if callable(attribute) else attribute
 
 
-@dataclass(eq=False)
-class Rewritten(Stored):
-    """A model of the user's that was fitted on indicators, or on words in lower case."""
+class OwnOnFeatures(Own):
+    """A model of the user's that was fitted on our features. Only a pickle can hold one."""
 
-    own: Own
-    indicators: OnIndicators | None
-
-    def answers(self, rows: Rows, task: Task, graph: Any = None) -> Array:
-        X = self.indicators.inputs(rows.features) if self.indicators else rows.features
-        X = pd.DataFrame(X)
-        X = X[self.own.titles].astype(dict.fromkeys(X.select_dtypes("category"), object))
-        return self.own.answers(replace(rows, own=X), task)
+    def inputs(self, rows: Rows) -> Any:
+        return rows.features
 
 
+@quiet()
 def migrate(state: State, version: int) -> State:
     if "results" in state:
         return _result(state)
     old = _nested(state)
-    with quiet():
-        model = _first_model(old) if "_imputer" in vars(old) else _model(old, version)
-    return model.__getstate__()
+    return (_first_model(old) if hasattr(old, "_imputer") else _model(old, version)).__getstate__()
+
+
+def old_identity(labels: list[int], history: list[str]) -> str:
+    """A watch's folder knew its model by the labels of the calibration rows, and its history."""
+    return str(zlib.crc32(repr([labels, history]).encode()))
 
 
 def _nested(state: State) -> Any:
     """A flat state as the bags and lists that it stands for."""
-    parts: dict[str, Any] = {}
+    parts: Record = {}
     for key, value in state.items():
         first, _, rest = key.partition(".")
         parts.setdefault(first, {})[rest] = value
@@ -93,91 +91,80 @@ def _nested(state: State) -> Any:
 def _model(old: Any, version: int) -> AuditModel:
     """From 0.1.1 or 0.1.2, which kept their calibration rows."""
     if version == 0:
-        old.schema, old.settings, old.calibration = old._schema, old._promise, old._calibration
-        old.usual = old.calibration.usual
-        learner = old._learner
+        was, settings, rule, learner = old._schema, old._promise, old._calibration, old._learner
+        usual = rule.usual
     else:
+        was, settings, rule, usual = old.schema, old.settings, old.calibration, old.usual
         learner = old.external or old.saved or old.reliable
-    was, settings, usual = old.schema, old.settings, old.usual
     view = getattr(learner, "view", learner)
     inputs: Any = getattr(view, "inputs", None)
-    told_apart = list(zip(inputs.source, inputs.levels, strict=True)) if inputs else []
-    features = _features(was.features, told_apart, usual.X, getattr(was, "spellings", {}))
-    names = [name for column in features.used for name in column.names]
-    task = Task("classes", settings.risk, was.names, old.classes_, None, settings.per_class)
+    indicated = list(zip(inputs.source, inputs.levels, strict=True)) if inputs else []
+    features = _features(was.features, indicated, usual.X, getattr(was, "spellings", {}))
     groupings = tuple(Grouping(**vars(grouping)) for grouping in was.groupings)
-    headers = getattr(view, "headers", {})
-    schema = Schema(features, was.label, was.id, groupings, headers)
+    schema = Schema(features, was.label, was.id, groupings, getattr(view, "headers", {}))
+    task = Task("classes", settings.risk, was.names, old.classes_, None, settings.per_class)
 
-    indicators: Any = inputs and _on_indicators(None, was.features, names, told_apart)
+    names = list(schema.owners)
     if not hasattr(learner, "fitted"):
         predictor: Any = Saved([column.name for column in learner.columns], learner.places)
-    elif not hasattr(learner, "temperature"):
-        indicators = replace(indicators, fitted=learner.fitted, titles=inputs.names)
-        predictor = Reliable(learner.fitted if inputs.names == names else indicators)
+    elif hasattr(learner, "temperature"):
+        predictor = _own(learner, view, _on_indicators(None, was.features, names, indicated), names)
     else:
-        predictor = _own(learner, view, indicators, names)
+        wrapped = _on_indicators(learner.fitted, was.features, names, indicated, inputs.names)
+        predictor = Reliable(learner.fitted if inputs.names == names else wrapped)
     model = AuditModel(schema, task, predictor, settings.independent, settings.seed)
     model.history_ = old.history_
 
     typed = pd.DataFrame(usual.X, columns=names)
-    for column in (column for column in was.features.columns if column.kind == "category"):
-        words = typed[column.name].map(dict(enumerate(column.levels)))
-        typed[column.name] = words.astype("category")
-    rows = Rows(typed, np.zeros(len(typed), np.uint64), typed[[]])
+    for column in was.features.columns:
+        if column.kind == "category":
+            words = typed[column.name].map(dict(enumerate(column.levels)))
+            typed[column.name] = words.astype("category")
+    rows = Rows(typed, np.arange(len(typed)), typed[[]])
     evidence = Evidence(model.answers(rows) if model.ours else usual.proba, usual.y)
     model.set_rule(rows, evidence, np.ones(len(rows), bool))
-    rule = old.calibration
-    is_same = np.allclose(evidence.answers, usual.proba, atol=1e-6)
-    _carry_over(model, rule.gate, rule.guarantee, is_same, evidence)
-    figures = {key: vars(rule).get(key) for key in ("accepted_share", "accepted_share_with_typos")}
-    rule.sets.model = None
-    model.calibration = replace(
-        model.calibration, sets=rule.sets, n_rows=rule.n_rows, figures=figures
-    )
-    known_by = json.dumps([usual.y.tolist(), old.history_])  # in the folder of a watch
-    model.identity = hashlib.sha256(known_by.encode()).hexdigest()
+    _set_gate(model, rule.gate, evidence, not np.allclose(evidence.answers, usual.proba, atol=1e-6))
+    model.identity = old_identity(usual.y.tolist(), old.history_)
     return model
 
 
-def _own(learner: Any, view: Any, indicators: Any, names: list[str]) -> Any:
+def _own(learner: Any, view: Any, indicators: OnIndicators, names: list[str]) -> Own:
     fitted = learner.fitted
+    if getattr(learner, "imputer", None):
+        fitted = make_pipeline(learner.imputer, fitted)
     places = getattr(learner, "places", None)
     if places is None:
         places = pd.Index(learner.classes).get_indexer(fitted.classes_)
-    if getattr(learner, "imputer", None):
-        fitted = make_pipeline(learner.imputer, fitted)
-    own = Own(fitted, [], "frame", places, None, learner.temperature)
     if headers := getattr(view, "headers", None):
-        if not view.medians:
-            return replace(own, titles=list(headers.values()), form=view.form)
-        medians = {headers[name]: value for name, value in view.medians.items()}
-        fill = FunctionTransformer(pd.DataFrame.fillna, kw_args={"value": medians})
-        return replace(own, fitted=make_pipeline(fill, fitted), titles=list(headers.values()))
-    if indicators:
-        own = replace(own, titles=list(range(len(indicators.levels))), form="array")
-        return Rewritten(own, indicators)
-    order = [name for c in view.columns for name in names[c.span]]
-    return Rewritten(replace(own, titles=order), None)
+        if view.medians:
+            medians = {headers[name]: value for name, value in view.medians.items()}
+            fill = FunctionTransformer(pd.DataFrame.fillna, kw_args={"value": medians})
+            fitted = make_pipeline(fill, fitted)
+        form = "frame" if view.medians else view.form
+        return Own(fitted, list(headers.values()), form, places, None, learner.temperature)
+    if not indicators.levels:  # it took the features themselves
+        order = [name for column in view.columns for name in names[column.span]]
+        indicators = OnIndicators(None, order, [None] * len(order), order)
+    return OwnOnFeatures(
+        replace(indicators, fitted=fitted), [], "", places, None, learner.temperature
+    )
 
 
 def _first_model(old: Any) -> AuditModel:
     """From 0.1.0, which kept no rows. Until labels come, its probabilities are taken as true."""
     imputer = old._imputer
-    inputs = [(j, np.nan) for j in np.arange(sum(c.width for c in old._features.columns))]
-    inputs = [inputs[j] for j in np.arange(len(inputs))[imputer.numeric]]
-    inputs += [(j, level) for j, shares in imputer.shares.items() for level in shares.index]
-    features = _features(old._features, inputs, None, {})
-    names = [name for column in features.used for name in column.names]
+    width = sum(column.width for column in old._features.columns)
+    indicated = [(j, np.nan) for j in np.arange(width)[imputer.numeric]]
+    indicated += [(j, level) for j, shares in imputer.shares.items() for level in shares.index]
+    features = _features(old._features, indicated, np.empty((0, width)), {})
+    schema = Schema(features, features.label.name, "", (), {})
     task = Task("classes", 0.05, list(map(cells.text, old.classes_)), old.classes_)
-    predictor = Reliable(_on_indicators(old._fitted, old._features, names, inputs))
-    model = AuditModel(Schema(features, features.label.name, "", (), {}), task, predictor, False, 0)
+    fitted = _on_indicators(old._fitted, old._features, list(schema.owners), indicated)
+    model = AuditModel(schema, task, Reliable(fitted), False, 0)
     evidence = _as_if_calibrated(len(task.names))
-    model.calibration = calibrate(task, evidence, np.ones(len(evidence.y), bool), None, False)[0]
-    model.monitor = monitor_of(task, evidence, model.calibration.gate)
-    shares: Any = {"condition": {}, "group": {}, "column": {}}
-    model.usual = Usual(0, np.empty(0), shares, evidence.answers.mean(axis=0))
-    model.identity = hashlib.sha256(repr([names, task.names]).encode()).hexdigest()
+    model.rule = calibrate(task, evidence, np.ones(len(evidence.y), bool), None, None)
+    model.usual = Usual(np.empty(0), {}, evidence.answers.mean(axis=0))
+    model.identity = repr([schema.owners, task.names])
     return model
 
 
@@ -187,45 +174,52 @@ def _as_if_calibrated(n_classes: int) -> Evidence:
     return Evidence(proba, rng.multinomial(1, proba).argmax(axis=1))
 
 
-def _carry_over(
-    model: AuditModel, gate: Any, guarantee: str, is_same: bool, evidence: Evidence
-) -> None:
+def _set_gate(model: AuditModel, gate: Any, evidence: Evidence, has_changed: bool) -> None:
     """Let the old gate decide. It stays certified only if the model answers as it did."""
     gate = copy(gate)
     gate.model = None
     gate._watch()
-    gate.certified_ = is_same and guarantee != "none"
-    guarantee = guarantee if is_same or guarantee == "none" else "estimate"
+    gate.certified_ = np.isfinite(gate.threshold_).any()
     model.task = replace(model.task, risk=gate.risk, per_class=gate.per_class)
-    model.calibration = replace(model.calibration, guarantee=guarantee, threshold=gate)
-    model.monitor = monitor_of(model.task, evidence, gate, model.monitor.profile_)
+    model.rule = Rule.of(model.task, evidence, gate, model.rule.monitor.profile_)
+    model.has_changed = has_changed
 
 
-def _on_indicators(fitted: Any, old: Any, names: list[str], inputs: list[Any]) -> OnIndicators:
-    """`inputs` holds the place of each in the old matrix, and its level's number there."""
+def _on_indicators(
+    fitted: Any, old: Any, names: list[str], indicated: list[Any], titles: Any = None
+) -> OnIndicators:
+    """`indicated` holds the place of each input in the old matrix, and its level's number there."""
     words = {column.span.start: column.levels for column in old.columns if column.width}
-    levels = [None if np.isnan(k) else words[j][int(k)] if k >= 0 else "" for j, k in inputs]
-    return OnIndicators(fitted, [names[j] for j, _ in inputs], levels, None)
+    levels = [None if np.isnan(k) else words[j][int(k)] if k >= 0 else "" for j, k in indicated]
+    return OnIndicators(fitted, [names[j] for j, _ in indicated], levels, titles)
 
 
-def _features(old: Any, told_apart: list[Any], X: Any, spellings: Any) -> Features:
+def _features(old: Any, indicated: list[Any], X: Any, spellings: Any) -> Features:
     """A category keeps the levels that the model tells apart, or that three stored rows hold."""
     columns = []
     for was in old.columns:
         fields = vars(was)
-        levels = was.levels
-        if was.kind == "category":
-            j = was.span.start
-            counts = pd.Series([] if X is None else X[:, j]).value_counts()
-            kept = {*counts.index[counts >= 3], *(k for place, k in told_apart if place == j)}
-            levels = [level for k, level in enumerate(levels) if k in kept]
-        spelled = spellings.get(was.name, pd.Series()).dropna()
-        column = Column(was.name, was.kind, was.width, 0, levels, was.span)
-        column.unit = cells.unit_key(fields.get("unit", ""))
-        column.title, column.dtype = fields.get("title"), fields.get("dtype", "")
-        column.spellings = tuple(v for v in spelled if cells.fold(cells.text(v)) in levels)
-        column.is_open = len(levels) < len(was.levels)
-        column.is_flag = fields.get("extremes", ()) in ((), (0, 1))
+        j = was.span.start
+        levels = [
+            level
+            for k, level in enumerate(was.levels)
+            if (j, k) in indicated or np.sum(X[:, j] == k) >= 3
+        ]
+        spelled = spellings.get(was.name, [])
+        column = Column(
+            was.name,
+            was.kind,
+            was.width,
+            rank=j,
+            levels=levels,
+            span=was.span,
+            unit=cells.unit_key(fields.get("unit", "")),
+            title=fields.get("title"),
+            dtype=fields.get("dtype", ""),
+            spellings=tuple(word for word in spelled if cells.fold(cells.text(word)) in levels),
+            is_open=levels != was.levels,
+            is_flag=fields.get("extremes", ()) in ((), (0, 1)),
+        )
         columns.append(column)
     options = vars(old).get("options") or {
         "missing": sorted(old.missing),
@@ -233,56 +227,19 @@ def _features(old: Any, told_apart: list[Any], X: Any, spellings: Any) -> Featur
         "usual_decimal": None,
         "missing_in": {},
     }
-    encoder = vars(old).get("encoder")
-    return Features(tuple(columns), old.names, old.named, options | {"clock": None}, encoder)
+    return Features(tuple(columns), old.names, old.named, options, vars(old).get("encoder"))
 
 
 def _result(state: State) -> State:
-    """Its results gain the keys that came later, and lose none."""
-    results: State = {"text": None, "task": "classification", "catch": None, "can_repair": True}
-    results |= state["results"]
-    results["gate"] = {"kind": "classes", "class_thresholds": None} | results["gate"]
-    if "methods" in results:
-        cut_short = any(note.startswith("To save time") for note in results["notes"])
-        results = {
-            **dict.fromkeys(["unlabeled", "final_model", "supported"]),
-            "findings": [],
-            "not_applicable": [],
-            "cross_validated": results["methods"][0]["method"] != "saved probabilities",
-        } | results
-        for method in results["methods"]:
-            method.setdefault("in_full", not (cut_short and method["method"] == "boosting"))
-            method.setdefault("average_precision", None)
-        results["graph"] = results["graph"] and {"least_trusted": []} | results["graph"]
-    for key in filter(results.get, ("new", "unlabeled")):
-        results[key] = _batch(results[key], results["gate"]["guarantee"])
-    _complete_summaries(results)
+    """The pages bear a missing key. These are the keys without which they would mislead."""
+    results = {"not_applicable": [], "cross_validated": True} | state["results"]
+    results["gate"]["kind"] = "classes"
+    is_cut_short = any(note.startswith("To save time") for note in results["notes"])
+    for method in results.get("methods", []):
+        method.setdefault("in_full", not (is_cut_short and method["method"] == "boosting"))
+        if method["method"] == "saved probabilities":
+            results["cross_validated"] = False
     if gate := state.pop("gate", None):  # 0.1.0 kept it here
         model = state["model"]
-        evidence = _as_if_calibrated(len(model.classes_))
-        _carry_over(model, gate, results["gate"]["guarantee"], False, evidence)
+        _set_gate(model, gate, _as_if_calibrated(len(model.classes_)), True)
     return {"_inputs": []} | state | {"results": results}
-
-
-def _complete_summaries(part: Any) -> None:
-    for each in part.values() if isinstance(part, dict) else part:
-        if isinstance(each, dict | list):
-            _complete_summaries(each)
-    if isinstance(part, dict) and "accepted_error" in part:
-        part |= {"error": part["accepted_error"], "n_checked": part.get("n_accepted", 0)}
-        part.setdefault("p_value", 1.0)
-
-
-def _batch(old: State, guarantee: str) -> State:
-    void = old["shift_found"] and guarantee != "none"
-    batch: State = {
-        **{key: [] for key in ("classes", "findings", "unseen_classes", "faults")},
-        **{key: [] for key in ("causes", "doubts", "new_levels")},
-        **dict.fromkeys(["n_learned_from", "n_empty", "n_changed"], 0),
-        **dict.fromkeys(["estimated_accuracy", "majority", "shift_size"]),
-        **dict.fromkeys(["class_mix_only", "repaired"], False),
-        "guarantee": "void" if void else guarantee,
-        "void_because": ["shift"] if void else [],
-    } | old
-    harmed = set(batch["void_because"]) - {"shift"}
-    return {"status": "worse" if harmed else "moved" if old["shift_found"] else "ok"} | batch

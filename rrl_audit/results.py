@@ -1,66 +1,86 @@
-"""What the two commands return, and the parts of ``results.json`` that both write."""
+"""What the two commands return, and the parts of ``results.json`` that all three write."""
 
+import json
+import os
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from filelock import SoftFileLock
 
 import rrl
 from rrl._store.state import Stored
+from rrl_audit.arrays import Record
 from rrl_audit.model import typos
 from rrl_audit.model.audit_model import AuditModel
-from rrl_audit.model.calibration import CONFIDENCE_LEVEL
-from rrl_audit.model.decisions import NOVEL
+from rrl_audit.model.rule import CONFIDENCE_LEVEL
 from rrl_audit.reading.table import Reading
-from rrl_audit.report import folder
-from rrl_audit.report.figures import draw
-from rrl_audit.report.output import Report
+from rrl_audit.report import folder, pages, sheet
+from rrl_audit.report.curves import curves
+from rrl_audit.report.text import as_json, write_csv
+
+MOST_ROWS = 15  # in each list on the page; rows.csv has the others
 
 
-class _Result(Stored, Report):
+@dataclass(eq=False, repr=False)
+class _Result(Stored):
     _version = 2
+    _command = "score"
+    results: Record  #: The content of ``results.json``.
+    rows: pd.DataFrame  #: The content of ``rows.csv``.
+    _inputs: list[Any]  # whatever may name a file that must not be overwritten
 
-    def _lists(self) -> dict[str, pd.DataFrame]:
-        rows = self.rows
-        novel = rows[rows["novelty_p"] <= max(NOVEL, rows["novelty_p"].min())]
-        lists = dict.fromkeys(["suspects", "abstentions", "misses"], rows[:0])
-        if "low" in rows:
-            beyond = np.maximum(rows["low"] - rows["label"], rows["label"] - rows["high"])
-            lists["misses"] = rows.loc[beyond[beyond > 0].sort_values(ascending=False).index]
-        else:
-            suspects = rows[rows["suspect_label"]]
-            lists["suspects"] = suspects.sort_values("confidence", ascending=False)
-            lists["abstentions"] = rows[rows["decision"].isin(["abstain", "flag"])]
-        if caught := self.results["catch"]:
-            flagged = lists["abstentions"].rename(columns={f"probability_{caught}": "chance"})
-            lists["abstentions"] = flagged.sort_values("chance", ascending=False)
-        return lists | {"novel": novel.sort_values("novelty_p", kind="stable")}
+    def __post_init__(self) -> None:
+        self._inputs = folder.input_paths(self._inputs)
+
+    def save(self, out: str | os.PathLike[str]) -> None:
+        """Write the files, in place of an earlier run's. One that was edited since is kept."""
+        target = folder.check_folder(out, self._inputs, self._command)
+        target.mkdir(parents=True, exist_ok=True)
+        with (
+            SoftFileLock(target / ".rrl.lock", timeout=folder.PATIENCE),
+            TemporaryDirectory(dir=target, prefix=folder.SCRATCH) as scratch,
+        ):
+            folder.check_folder(target, self._inputs, self._command)  # after any other writer
+            self._write(Path(scratch))
+            kept = folder.swap_in(Path(scratch), folder.file_names(self._command))
+        self.results["warnings"] += kept
+
+    def __repr__(self) -> str:
+        return pages.summary(self._command, self.results)
+
+    def _repr_html_(self) -> str:
+        return self._html(page=False)
+
+    def _write(self, scratch: Path) -> None:
+        write_csv(self.rows, scratch / folder.ROWS)
+        (scratch / folder.PAGE).write_bytes(self._html(page=True).encode(errors="replace"))
+        (scratch / folder.RESULTS).write_bytes(as_json(self.results))
+
+    def _html(self, page: bool, **parts: Any) -> str:
+        listed = {
+            name: (rows[:MOST_ROWS].to_dict("records"), len(rows))
+            for name, rows in sheet.lists(self.rows, self.results.get("catch")).items()
+        }
+        return pages.html(self._command, self.results, page=page, listed=listed, **parts)
 
 
 class ScoreResult(_Result):
     """What :func:`rrl.score` found. Printing it gives the verdicts."""
 
 
+@dataclass(eq=False, repr=False)
 class Audit(_Result):
     """What :func:`rrl.audit` found. Printing it gives the verdicts."""
 
+    _command = "audit"
     model: AuditModel  #: The final model.
-    _template = "audit"
-
-    def __init__(
-        self,
-        results: dict[str, Any],
-        rows: pd.DataFrame,
-        inputs: list[Any],
-        model: AuditModel,
-        outcomes: dict[str, Any],
-    ) -> None:
-        super().__init__(results, rows, inputs)
-        self.model = model
-        self._outcomes = outcomes
+    _outcomes: Record  # of each method on the held-out rows, for the charts
 
     @property
     def gate(self) -> rrl.SelectiveClassifier:
@@ -69,14 +89,15 @@ class Audit(_Result):
 
     def _write(self, scratch: Path) -> None:
         super()._write(scratch)
-        if "model.rrl" not in self.results["not_applicable"]:
+        if folder.MODEL not in self.results["not_applicable"]:
             rrl.save(self.model, scratch / folder.MODEL)
 
-    def _figures(self) -> dict[str, str]:
-        return draw(self.results, self._outcomes, self.rows)
+    def _html(self, page: bool, **parts: Any) -> str:
+        return super()._html(page, **curves(self._outcomes, self.rows))
 
 
-def results_file(results: dict[str, Any], model: AuditModel, reading: Reading) -> dict[str, Any]:
+def results_file(results: Record, model: AuditModel, reading: Reading) -> Record:
+    """A command's own `results`, with the keys that every ``results.json`` has."""
     libraries = {name: version(name) for name in ("numpy", "scipy", "pandas", "scikit-learn")}
     task = model.task
     shared = {
@@ -95,48 +116,46 @@ def results_file(results: dict[str, Any], model: AuditModel, reading: Reading) -
 
 def plain(value: Any) -> Any:
     """Strict JSON: Python's own types, null for NaN, and six significant digits."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [plain(item) for item in value]
-    if isinstance(value, float | np.floating):
-        return float(f"{value:.6g}") if np.isfinite(value) else None
-    return value.item() if isinstance(value, np.generic) else value
+    return json.loads(
+        json.dumps(value, default=np.generic.item),
+        parse_float=lambda number: float(f"{float(number):.6g}"),
+        parse_constant=lambda _: None,
+    )
 
 
-def _gate(model: AuditModel) -> dict[str, Any]:
+def _gate(model: AuditModel) -> Record:
     task = model.task
-    rule = model.calibration
-    figures = {
+    rule = model.rule
+    record = {
         "kind": task.kind,
         "risk": task.risk,
         "confidence_level": None if task.is_number else CONFIDENCE_LEVEL,
         "per_class": task.per_class,
-        "guarantee": rule.guarantee,
+        "guarantee": model.guarantee,
+        "threshold": None if task.per_class else rule.threshold,
         "n_calibration": rule.n_rows,
-        "threshold": rule.threshold,
-        **{key: rule.figures.get(key) for key in ("accepted_share", "flagged_share", "width")},
     }
-    if not (gate := rule.gate):
-        return figures
+    if rule.gate is None:
+        return record | {"width" if task.is_number else "flagged_share": rule.costs[0]}
     by_class = None
-    if gate.per_class and rule.guarantee != "none":
-        by_class = dict(zip(task.names, np.ravel(gate.threshold_), strict=True))
-    return figures | {
-        "threshold": None if gate.per_class else gate.threshold_,
+    if task.per_class and rule.gate.certified_:
+        by_class = dict(zip(task.names, rule.threshold, strict=True))
+    return record | {
         "class_thresholds": by_class,
-        "n_needed": gate.rows_needed_,
-        "lowest_risk": gate.lowest_risk_,
+        "accepted_share": 1 - rule.costs[0],
+        "n_needed": rule.gate.rows_needed_,
+        "lowest_risk": rule.gate.lowest_risk_,
     }
 
 
-def _text(model: AuditModel) -> dict[str, Any] | None:
+def _text(model: AuditModel) -> Record | None:
     if (encoder := model.schema.features.encoder) is None:
         return None
+    costs = model.rule.costs
     return {
         "columns": [column.name for column in model.schema.text_columns],
         "encoder": encoder.model_,
         "revision": encoder.revision_,
         "typo_rate": typos.RATE if model.knows_typos else None,
-        "accepted_share_with_typos": model.calibration.figures.get("accepted_share_with_typos"),
+        "accepted_share_with_typos": 1 - costs[1] if costs[1:] else None,
     }

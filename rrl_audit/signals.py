@@ -3,25 +3,25 @@
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-
-def stop_signals() -> list[int]:
-    """The signals that ask the program to stop, apart from those that it was told to ignore."""
-    asked = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-    return [number for number in asked if signal.getsignal(number) not in (signal.SIG_IGN, None)]
+_STOPS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 @contextmanager
-def signals_deferred() -> Iterator[None]:
-    """Hold back an interrupt, a hang-up or a request to end until the block is done."""
-    caught: list[int] = []
-    numbers = stop_signals() if threading.current_thread() is threading.main_thread() else []
-    handlers = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in numbers}
-    try:
+def stops_handled(handler: Any) -> Iterator[None]:
+    """Let `handler` take the requests to stop, but for those that the program is to ignore."""
+    is_main = threading.current_thread() is threading.main_thread()  # no other can take signals
+    with ExitStack() as restore:
+        for number in _STOPS:
+            if is_main and signal.getsignal(number) not in (signal.SIG_IGN, None):
+                restore.callback(signal.signal, number, signal.signal(number, handler))
         yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for found in caught:
-            signal.raise_signal(found)
+
+
+@contextmanager
+def stops_deferred() -> Iterator[None]:
+    """Hold them back until the block is done."""
+    with ExitStack() as due, stops_handled(lambda n, _: due.callback(signal.raise_signal, n)):
+        yield

@@ -10,12 +10,14 @@ from typing import Any
 
 from rrl._store.records import RECORDS
 
-# Stored names that only earlier releases wrote, and whose class is one of today's.
+# Stored names that only earlier releases or their migrations write, with today's class for each.
 RENAMED = {
     "batch check": "rrl:BatchCheck",
+    "early audit": "rrl_audit.results:Audit",
     "early audit model": "rrl_audit.model.audit_model:AuditModel",
     "early classifier": "rrl:ReliableClassifier",
     "fault": "rrl:Fault",
+    "on indicators": "rrl_audit.migration:OnIndicators",
 }
 
 # Each module that a released pickle names, with the stored names of its classes. A stored name that
@@ -31,6 +33,7 @@ OLD_MODULES = {
         "Shrinkage": "early shrinkage",
         "_Shapes": "early shapes",
     },
+    "rrl_audit.model.calibration": {"Precomputed": "precomputed"},
     "rrl_audit.early": {"EarlyModel": "early audit model"},
     # Release 0.1.1.
     "rrl._audit.model.calibration": {

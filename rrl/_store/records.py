@@ -30,20 +30,19 @@ RECORDS = {
     "audit": "rrl_audit.results:Audit",
     "audit model": "rrl_audit.model.audit_model:AuditModel",
     "audit scores": "rrl_audit.results:ScoreResult",
-    "early audit": "rrl_audit.results:Audit",
     "reliable predictor": "rrl_audit.model.predictors:Reliable",
     "standard predictor": "rrl_audit.model.predictors:Standard",
     "own predictor": "rrl_audit.model.predictors:Own",
     "saved predictor": "rrl_audit.model.predictors:Saved",
-    "rewritten predictor": "rrl_audit.migration:Rewritten",
-    "on indicators": "rrl_audit.migration:OnIndicators",
 }
 
 
 def name_of(definition: Any) -> str | None:
     """The stored name of a class, or None if it is not listed."""
     path = f"{definition.__module__}:{definition.__qualname__}"
-    return next((name for name, listed in RECORDS.items() if listed == path), None)
+    is_migrated = definition.__module__.endswith(".migration")  # a part that has no counterpart
+    names = import_module("rrl._migration.names").RENAMED if is_migrated else RECORDS
+    return next((name for name, listed in names.items() if listed == path), None)
 
 
 def named(name: str) -> Any:

@@ -1,23 +1,24 @@
 """The model that an audit delivers."""
 
-import hashlib
 import os
 import warnings
 from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
+import joblib
 import numpy as np
 import pandas as pd
 
 import rrl
 from rrl._batch import Profile
+from rrl._estimators.intervals import Sizes, fit_sizes
 from rrl._store.state import Stored
 from rrl_audit.arrays import Array
-from rrl_audit.model import decisions, findings
-from rrl_audit.model.calibration import Calibration, Evidence, Widths, bands, calibrate, monitor_of
+from rrl_audit.model.findings import Findings, by_column, examine
 from rrl_audit.model.predictors import Own, Predictor, Reliable, Saved
-from rrl_audit.model.repeats import find_repeats, firsts
+from rrl_audit.model.repeats import find_repeats
+from rrl_audit.model.rule import Evidence, Rule, bands, calibrate
 from rrl_audit.model.schema import Rows, Schema
 from rrl_audit.model.task import Task
 from rrl_audit.model.typos import with_typos
@@ -25,14 +26,14 @@ from rrl_audit.quiet import quiet
 from rrl_audit.reading.table import listed
 
 MOST_ROWS = 2000  # whose diagnoses say what is usual
+CHUNK_CELLS = 500_000  # that a model answers at once
 
 
 class Usual(NamedTuple):
     """What the model made of its calibration rows."""
 
-    n_rows: int
     novelty: Array  # sorted
-    shares: findings.Shares
+    counts: dict[tuple[str, str], int]  # of the findings in the same rows
     class_mix: Array
 
 
@@ -54,11 +55,11 @@ class AuditModel(Stored):
     _version = 2
     schema: Schema
     task: Task
-    widths: Widths | None
-    calibration: Calibration
+    sizes: Sizes | None = None  # of the errors, if it predicts a number and gives no intervals
+    rule: Rule
     usual: Usual
-    monitor: rrl.Monitor  # with no history; a score or a watch takes a copy
     identity: str  # by which a watch knows its model
+    has_changed = False  # whether its answers have, since the rule was set
 
     def __init__(
         self, schema: Schema, task: Task, predictor: Predictor, independent: bool, seed: int
@@ -71,60 +72,61 @@ class AuditModel(Stored):
         self.predictor = predictor
         self.independent = independent  # rows in a graph or in batches are not
         self.seed = seed
-        self.widths = None
         self.trained = np.empty(0, np.uint32)  # parts of fingerprints, to know those rows again
 
     @property
     def gate(self) -> rrl.SelectiveClassifier:
         """The calibrated gate, unless the task is a number or a class to catch."""
-        if self.calibration.gate is None:
+        if self.rule.gate is None:
             raise AttributeError("This model has no gate. rrl.score gives its decisions.")
-        gate = copy(self.calibration.gate)
+        gate = copy(self.rule.gate)
         gate.model = self
         gate._watch()
+        gate.certified_ = gate.certified_ and not self.has_changed
         return gate
 
     @property
     def group_names_(self) -> Array:
         """The groups of columns, in the order that `diagnose` gives them."""
-        return self._ours("group_names_").group_names_
+        return self._estimator().group_names_
 
     def predict_proba(self, X: Any, *, graph: rrl.Graph | None = None) -> Array:
         """Probabilities of shape (n, classes), with columns in the order of `classes_`."""
-        self._needs("predict_proba", is_number=False)
-        return self.answers(self._read(X)[0], graph)
+        self._needs("classes")
+        return self.answers(self._read(X), graph)
 
     def predict(self, X: Any, *, graph: rrl.Graph | None = None) -> Array:
         """The predicted number, or the most probable class, of each row."""
-        answers = self.answers(self._read(X)[0], graph)
+        answers = self.answers(self._read(X), graph)
         return answers[:, 0] if self.task.is_number else self.classes_[answers.argmax(axis=1)]
 
     def predict_interval(self, X: Any) -> Array:
         """The low and the high end of each number's interval, at the audit's risk, shape (n, 2)."""
-        self._needs("predict_interval", is_number=True)
-        return decisions.scaled(self.answers(self._read(X)[0]), self.calibration.threshold)
+        self._needs("a number")
+        return self.rule.first_day(self.answers(self._read(X))).interval
 
     def novelty(self, X: Any) -> Array:
         """How unlike the training rows each row is."""
-        return self._ours("novelty").novelty(self._read(X)[0].features)
+        return self._estimator().novelty(self._read(X).features)
 
     def diagnose(self, X: Any) -> Any:
         """As :meth:`rrl.ReliableClassifier.diagnose`; `cells` and `cause` follow `columns_`."""
-        ours = self._ours("diagnose")
+        ours = self._estimator()
         owners = self.schema.owners
-        diagnosis = ours.diagnose(self._read(X)[0].features)
-        cells = findings.by_column(ours, diagnosis.cells, owners)
+        diagnosis = ours.diagnose(self._read(X).features)
+        cells = by_column(ours, diagnosis.cells, owners)
         cells = cells.reindex(columns=self.columns_, fill_value=0.0)
         places = cells.columns.get_indexer([*map(owners.get, ours.feature_names_in_), None])
         return diagnosis._replace(cells=cells.to_numpy(), cause=places[diagnosis.cause])
 
     def estimate_accuracy(self, X: Any) -> Any:
         """The accuracy on these rows and its interval, estimated without labels."""
-        self._needs("estimate_accuracy", is_number=False)
-        rows = self._read(X)[0]
+        self._needs("classes")
+        rows = self._read(X)
         if self.ours:
             return self.ours.estimate_accuracy(rows.features)
-        return deepcopy(self.monitor).score(self.checked(rows), answers=self.answers(rows)).accuracy
+        monitor = deepcopy(self.rule.monitor)
+        return monitor.score(self.checked(rows), answers=self.answers(rows)).accuracy
 
     def learn_shift(self, X: Any, y: Any = None, clean: Any = None, name: str = "degraded") -> Self:
         """Teach it a shift, as :meth:`rrl.ReliableClassifier.learn_shift` does.
@@ -132,28 +134,19 @@ class AuditModel(Stored):
         The gate keeps its threshold, which is no longer certified. To earn a certificate that
         covers the shift, `calibrate` on other labelled rows that have it.
         """
-        self._needs("learn_shift", is_number=False)
-        ours = self._ours("learn_shift")
-        rows, frame = self._read(X, y, labeled=True)
-        known = frame["truth"].to_numpy() >= 0
-        truth = frame["truth"].to_numpy()[known]
-        if unlearned := set(truth) - set(ours.classes_):
-            names = listed(self.task.names[k] for k in sorted(unlearned))
-            raise ValueError(f"The model had too few rows to learn {names}. Leave those rows out.")
+        self._needs("classes")
+        rows, frame, is_labeled = self._read_labeled(X, y)
         if clean is not None:
-            clean = self._read(clean)[0]
-            if len(clean) != len(rows):
-                raise ValueError(f"X has {len(rows):,} rows, but clean has {len(clean):,}.")
-            clean = clean[known].features
-        rows = rows[known]
-        ours.learn_shift(rows.features, truth, clean=clean, name=name)
+            clean = self._read(clean)
+            if len(clean) != len(is_labeled):
+                raise ValueError(f"X has {len(is_labeled):,} rows, but clean has {len(clean):,}.")
+            clean = clean[is_labeled].features
+        truth = frame.truth.to_numpy()
+        self._estimator().learn_shift(rows.features, truth, clean=clean, name=name)
         self.remember(rows.prints[~find_repeats(rows.prints, truth, rows.features).separate])
-        if gate := self.calibration.gate:
-            gate.certified_ = False
-        if self.calibration.guarantee == "certified":
-            self.calibration = replace(self.calibration, guarantee="estimate")
+        self.has_changed = True
         self.history_.append(f"taught {name!r} from {len(rows):,} rows")
-        self.identity = _digest(self.identity.encode() + rows.prints.tobytes())
+        self.identity = joblib.hash([self.identity, rows.prints])
         return self
 
     def calibrate(self, X: Any, y: Any = None) -> Self:
@@ -161,25 +154,18 @@ class AuditModel(Stored):
 
         The guarantee then covers rows like these, and later batches are compared with them.
         """
-        rows, frame = self._read(X, y, labeled=True)
-        known = self.task.has_truth(frame["truth"].to_numpy())
-        rows, frame = rows[known], frame[known]
+        rows, frame, _ = self._read_labeled(X, y)
         if (learned := self.learned_from(rows)).mean() > 0.5:
             raise ValueError(
                 f"The model learned from {learned.sum():,} of these {len(rows):,} rows, so they "
                 "cannot test it. Calibrate on other rows."
             )
-        repeats = find_repeats(rows.prints, frame["truth"].to_numpy(), rows.features)
-        once = repeats.unrepeated
-        truth = frame["truth"].to_numpy()[once]
-        copies = [rows[once]]
-        if self.knows_typos:
-            copies.append(with_typos(self.schema, rows[once], frame[once], self.seed))
-        answers, *others = map(self.answers, copies)
-        distinct = firsts(repeats.observation)[once]
-        self.set_rule(copies[0], Evidence(answers, truth, tuple(others)), distinct)
+        truth = frame.truth.to_numpy()
+        typos = [with_typos(self.schema, rows, frame, self.seed)] if self.knows_typos else []
+        evidence = Evidence(self.answers(rows), truth, tuple(map(self.answers, typos)))
+        self.set_rule(rows, evidence, find_repeats(rows.prints, truth, rows.features).once)
         self.history_.append(f"calibrated on {len(rows):,} rows")
-        if self.calibration.guarantee == "none":
+        if self.guarantee == "none":
             warnings.warn(f"These rows certify nothing at risk {self.task.risk:g}.", stacklevel=2)
         return self
 
@@ -195,10 +181,6 @@ class AuditModel(Stored):
             raise ValueError("--model is for the audit of a pickle, and this model needs none.")
         return model
 
-    def __repr__(self) -> str:
-        history = "".join(f", {step}" for step in self.history_)
-        return f"<model of {self.schema.label!r} from an audit{history}>"
-
     # The rest serves the commands, and takes rows that are already read.
 
     @property
@@ -207,40 +189,49 @@ class AuditModel(Stored):
         return self.predictor.fitted if isinstance(self.predictor, Reliable) else None
 
     @property
+    def guarantee(self) -> str:
+        """What the rule promises of rows like those that set it."""
+        if not self.rule.monitor.certified_:
+            return "none"
+        return "certified" if self.independent and not self.has_changed else "estimate"
+
+    @property
     def knows_typos(self) -> bool:
         return bool(self.schema.text_columns) and "typos" in getattr(self.ours, "shifts_", ())
 
     @property
-    def uses_graph(self) -> bool:
-        return getattr(self.ours, "graph_trust_", 0) > 0
-
-    @property
     def can_repair(self) -> bool:
         """Whether mending a column can change its answers."""
-        return bool(self._checked_names()) and not isinstance(self.predictor, Saved)
+        return bool(self.rule.monitor.profile_) and not isinstance(self.predictor, Saved)
 
     def answers(self, rows: Rows, graph: rrl.Graph | None = None) -> Array:
-        return self.with_widths(self.predictor.answers(rows, self.task, graph))
+        parts = [rows] if graph else _chunks(rows)
+        answers = np.vstack([self.predictor.answers(part, self.task, graph) for part in parts])
+        return self.with_intervals(answers)
 
-    def with_widths(self, answers: Array) -> Array:
-        return self.widths.around(answers) if self.widths else answers
+    def fit_sizes(self, pilot: Evidence) -> None:
+        """Learn how the size of the errors follows the prediction, and no column."""
+        no_columns = pilot.answers[:, :0]
+        self.sizes = fit_sizes(no_columns, pilot.answers[:, 0], pilot.y, np.empty(0, bool))
+
+    def with_intervals(self, answers: Array) -> Array:
+        if self.sizes is None:
+            return answers
+        return answers + np.outer(self.sizes(answers[:, :0], answers[:, 0]), [0, -1, 1])
+
+    def examine(self, rows: Rows) -> Findings:
+        owners = self.schema.owners
+        parts = (examine(self.predictor, part.features, owners) for part in _chunks(rows))
+        return Findings.joined(parts)
 
     def checked(self, rows: Rows) -> pd.DataFrame | None:
         """The features whose faults matter to the model, if there are any."""
-        names = self._checked_names()
-        return pd.DataFrame({n: rows.features[n] for n in names}, copy=False) if names else None
-
-    def decide(
-        self, rows: Rows, frame: pd.DataFrame, answers: Array
-    ) -> tuple[pd.DataFrame, findings.Shares]:
-        """`frame` with each row's decision and diagnosis, and the shares of the findings."""
-        seen = findings.examine(self.predictor, rows.features, self.schema.owners)
-        usual = self.usual.novelty
-        novelty_p = 1 - np.searchsorted(usual, seen.novelty) / (len(usual) + 1)
-        frame = frame.assign(
-            novelty_p=np.where(np.isnan(seen.novelty), np.nan, novelty_p), diagnosis=seen.diagnosis
-        )
-        return decisions.decide(frame, answers, self.task, self.calibration), seen.shares
+        features = rows.features
+        if type(self.predictor) is Own and not self.predictor.encoding:
+            features = features.loc[
+                :, features.columns.map(self.schema.owners).isin(self.schema.own)
+            ]
+        return None if features.empty else features
 
     def remember(self, prints: Array) -> None:
         """Note that the model learned from these rows."""
@@ -251,6 +242,7 @@ class AuditModel(Stored):
         alike = np.isin(rows.prints.astype(np.uint32), self.trained)
         return alike & (alike.mean() > 10 * len(self.trained) / 2**32)
 
+    @quiet()
     def set_rule(
         self,
         rows: Rows,
@@ -260,27 +252,16 @@ class AuditModel(Stored):
         pilot: Evidence | None = None,
     ) -> None:
         """Calibrate on `rows`. Later batches should be like them, or like the `healthy` ones."""
+        task = self.task
         distinct = distinct & ~self.learned_from(rows)
-        with quiet():
-            rule, reading = calibrate(self.task, evidence, distinct, pilot, self.independent)
-            X = self.checked(rows if len(reading.y) == len(rows) else rows[distinct])
-            if rule.gate and reading.with_typos:  # which cost some accuracy, and are no harm
-                both = np.vstack([reading.answers, *reading.with_typos])
-                reading, X = Evidence(both, np.tile(reading.y, 2)), None
-            profile = self._profile(*healthy or (rows, evidence.y))
-            self.monitor = monitor_of(self.task, reading, rule.gate, profile, X)
-        self.calibration = rule
-        sample = rows[np.random.default_rng(self.seed).permutation(len(rows))[:MOST_ROWS]]
-        seen = findings.examine(self.predictor, sample.features, self.schema.owners)
-        mix = np.mean(evidence.y[:, None] == np.arange(len(self.task.names)), axis=0)
-        self.usual = Usual(len(sample), np.sort(seen.novelty), seen.shares, mix)
-        settings = repr([self.task.kind, self.task.risk, self.task.caught, self.history_])
-        self.identity = _digest(settings.encode() + evidence.answers.astype(np.float16).tobytes())
-
-    def _checked_names(self) -> list[str]:
-        reads_own = isinstance(self.predictor, Own) and not self.predictor.encoding
-        owners = self.schema.owners
-        return [name for name in owners if owners[name] in self.schema.own or not reads_own]
+        profile = self._profile(*healthy or (rows, evidence.y))
+        self.rule = calibrate(task, evidence, distinct, pilot, profile)
+        self.has_changed = False
+        sample = np.random.default_rng(self.seed).permutation(len(rows))[:MOST_ROWS]
+        findings = self.examine(rows[sample])
+        class_mix = np.mean(evidence.y[:, None] == np.arange(len(task.names)), axis=0)
+        self.usual = Usual(np.sort(findings.novelty), dict(findings.counts), class_mix)
+        self.identity = joblib.hash([task, self.history_, evidence.answers.astype(np.float16)])
 
     def _profile(self, rows: Rows, y: Array) -> Profile | None:
         if (X := self.checked(rows)) is None:
@@ -291,35 +272,43 @@ class AuditModel(Stored):
             together = dict(zip(self.ours.feature_names_in_, self.ours.feature_groups, strict=True))
         return Profile.of(X, strata, pd.factorize(X.columns.map(together))[0])
 
-    def _needs(self, method: str, is_number: bool) -> None:
-        if self.task.is_number != is_number:
-            raise AttributeError(f"{method} is for {'a number' if is_number else 'classes'}.")
+    def _needs(self, predicted: str) -> None:
+        if self.task.is_number == (predicted == "classes"):
+            raise AttributeError(f"This method is for {predicted}.")
 
-    def _ours(self, method: str) -> Any:
+    def _estimator(self) -> Any:
         if self.ours is None:
-            raise AttributeError(f"Only our own estimators have {method}, and this is another.")
+            raise AttributeError("Only our own estimators can do this, and the model is another.")
         return self.ours
 
-    def _read(self, X: Any, y: Any = None, labeled: bool = False) -> tuple[Rows, pd.DataFrame]:
-        """The rows and, if they are to be `labeled`, what `Schema.read_rows` says of them."""
-        reading = self.schema.reading(y if isinstance(y, str) else "")
-        table = self.schema.features.read(X, "X", reading)
-        rows = self.schema.rows(table, reading)
-        frame = pd.DataFrame()
-        if labeled:
-            label = table.find(self.schema.label if y is None else y, "y")
-            frame = replace(self.schema, label=label).read_rows(table, reading, self.task)
-            known = self.task.has_truth(frame["truth"].to_numpy())
-            if unseen := sorted(set(frame["given"][~known]) - {""}):
-                raise ValueError(
-                    f"The model does not know {listed(unseen)}. Audit again to add it."
-                )
-            if not known.any():
-                raise ValueError(f"No row of {table.name} has a label.")
-        for message in reading.warnings:
-            warnings.warn(message, stacklevel=3)
-        return rows, frame
+    def _read(self, X: Any) -> Rows:
+        reading = self.schema.reading()
+        rows = self.schema.rows(self.schema.features.read(X, "X", reading), reading)
+        _pass_on(reading.warnings)
+        return rows
+
+    def _read_labeled(self, X: Any, y: Any) -> tuple[Rows, pd.DataFrame, Array]:
+        """The rows that have a label, what `Schema.read_rows` says of them, and their mask."""
+        schema = self.schema
+        reading = schema.reading(y if isinstance(y, str) else "")
+        table = schema.features.read(X, "X", reading)
+        schema = replace(schema, label=table.find(schema.label if y is None else y, "y"))
+        rows = schema.rows(table, reading)
+        frame = schema.read_rows(table, reading, self.task)
+        is_labeled = (frame.given != "").to_numpy()
+        if unseen := set(frame.given[is_labeled & ~self.task.has_truth(frame.truth)]):
+            raise ValueError(f"The model does not know {listed(unseen)}. Audit again to add it.")
+        if not is_labeled.any():
+            raise ValueError(f"No row of {table.name} has a label.")
+        _pass_on(reading.warnings)
+        return rows[is_labeled], frame[is_labeled], is_labeled
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def _chunks(rows: Rows) -> Any:
+    n_chunks = 1 + rows.features.size // CHUNK_CELLS
+    return (rows[chunk] for chunk in np.array_split(np.arange(len(rows)), n_chunks))
+
+
+def _pass_on(messages: list[str]) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=4)

@@ -1,53 +1,45 @@
-"""Small line charts, as SVG from a template. Importing matplotlib would cost more than a score."""
+"""Small line charts, as SVG from a template. Drawing with matplotlib would cost more than a run."""
 
 import base64
-from typing import Any, NamedTuple
+from typing import Any
 
+import jinja2
 import numpy as np
 import pandas as pd
 
-from rrl_audit.report.pages import TEMPLATES
-
-MOST_TICKS = 6
+from rrl_audit.arrays import Array
 
 
-class Line(NamedTuple):
-    name: str  # in the legend; a line without one is a guide
-    look: str  # its colour and marker, as chart.svg names them
-    x: Any
-    y: Any  # NaN or infinity leaves a point out
-    low: Any = None  # of a band around it
-    high: Any = None
-
-
+@jinja2.pass_environment
 def chart(
-    x_title: str, y_title: str, lines: list[Line], y_range: tuple[float, float] | None = None
+    templates: jinja2.Environment, titles: list[str], lines: list[Any], aim: float | None = None
 ) -> str:
-    """An image in base 64, at a size that a phone shows in full. The last line is on top."""
-    tables = [pd.DataFrame(dict(zip(Line._fields[2:], line[2:], strict=True))) for line in lines]
-    every = pd.concat([table.astype({"low": float, "high": float}) for table in tables])
-    heights = every[["y", "low", "high"]].to_numpy(float)
-    x_ticks = _ticks(every["x"].min(), every["x"].max(), whole=every["x"].dtype.kind == "i")
-    heights = heights[np.isfinite(heights)]
-    low, high = y_range or ((heights.min(), heights.max()) if heights.size else (0, 1))
-    y_ticks = _ticks(low, high, whole=False)
-    points = [table[np.isfinite(table["y"].astype(float))].to_dict("records") for table in tables]
-    svg = TEMPLATES.get_template("chart.svg").render(
-        x_title=x_title,
-        y_title=y_title,
-        x_ticks=x_ticks,
-        y_ticks=y_ticks,
-        lines=list(zip(lines, points, strict=True)),
+    """An image in base 64, at a size that a phone shows in full. It marks the height `aim`.
+
+    The `titles` are those of x and y. A line is its name, its records, and their keys for x, y and
+    maybe the ends of a band. A point that is not finite is left out. The first line is on top.
+    """
+    points = {}
+    for name, records, keys in lines:
+        table = pd.DataFrame(records)[keys].to_numpy(float)
+        points[name] = table[np.isfinite(table).all(axis=1)]
+    x = np.concatenate([table[:, 0] for table in points.values()])
+    y = np.concatenate([table[:, 1:].ravel() for table in points.values()])
+    svg = templates.get_template("chart.svg").render(
+        titles=titles,
+        x_ticks=_ticks(x, is_whole=titles[0] == "day"),
+        y_ticks=_ticks(np.append(y, aim or []), is_whole=False),
+        lines=points,
+        aim=aim,
     )
     return base64.b64encode(svg.encode()).decode()
 
 
-def _ticks(low: float, high: float, whole: bool) -> list[float]:
-    """Round numbers that span a range, and are at least two."""
-    size = max(abs(low), abs(high), 1e-9) if low or high else 1
-    least = max((high - low) / (MOST_TICKS - 1), 1 if whole else size / 100)
-    steps = 10.0 ** np.floor(np.log10(least)) * np.array([1, 2, 5, 10])
-    step = steps[steps > 0.999 * least][0]
-    first = np.floor(round(low / step, 6))
-    last = max(np.ceil(round(high / step, 6)), first + 1)
-    return (step * np.arange(first, last + 1)).tolist()
+def _ticks(values: Array, is_whole: bool) -> list[float]:
+    """A few round numbers that span the values."""
+    from matplotlib.ticker import MaxNLocator  # late, as a score has no chart
+
+    locator = MaxNLocator(5, steps=[1, 2, 5, 10], integer=is_whole)
+    low, high = (values.min(), values.max()) if values.size else (0, 1)
+    least = 1 if is_whole else abs(high) / 100 + 1e-9  # so that no two labels read the same
+    return list(locator.tick_values(low, max(high, low + least)))

@@ -1,15 +1,18 @@
 """Turn results into sentences and pages, through the templates of each command."""
 
 import re
+from collections.abc import Callable
+from numbers import Real
 from typing import Any, NamedTuple
 
 import jinja2
 
+from rrl_audit.arrays import Record
 from rrl_audit.reading import cells
 from rrl_audit.reading.table import shorten
+from rrl_audit.report.charts import chart
 from rrl_audit.report.text import isolated
 
-MOST_WARNINGS = 10  # more would push the verdicts off the first screen
 LONGEST_PROSE = 1500  # characters; a reason or a warning with several long names fits whole
 LEAST_P = 0.0001  # smaller p-values print as a bound
 
@@ -17,42 +20,41 @@ LEAST_P = 0.0001  # smaller p-values print as a bound
 _QUOTED = re.compile(r"“[^”]*”|(?<!\w)([`'\"])(?!\1)(.+?)\1(?!\w)")
 
 
-def _one_style(sentence: str) -> str:
-    """A sentence with every name in curly quotes."""
-    return _QUOTED.sub(lambda name: f"“{name[2]}”" if name[1] else name[0], sentence)
+def _figure(spell: Callable[[Any], str]) -> Callable[[Any], str]:
+    """A filter for numbers, which gives a dash where there is none."""
+    return lambda value: spell(value) if isinstance(value, Real) else "–"
 
 
-def _number(value: float | None) -> str:
-    """An amount of any size, with four significant digits or as a whole number."""
-    if value is None:
-        return "–"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+def _words(most: int) -> Callable[[Any], str]:
+    """A filter for users' text, which is cut to `most` characters."""
+    return lambda cell: shorten(cells.text(cell), most) or "(empty)"
 
 
-def _p_value(p: float | None) -> str:
-    if p is None:
-        return "–"
-    return f"{p:.4f}" if p >= LEAST_P else f"<{LEAST_P}"
+def _prose(text: Any) -> str:
+    """Sentences with every name in curly quotes."""
+    text = shorten(cells.text(text), LONGEST_PROSE) or "–"
+    return _QUOTED.sub(lambda name: f"“{name[2]}”" if name[1] else name[0], text)
 
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("rrl_audit.report"),
     autoescape=jinja2.select_autoescape(["html", "svg"]),
-    undefined=jinja2.StrictUndefined,
+    undefined=jinja2.ChainableUndefined,  # a key that the results lack is false, and empty
     trim_blocks=True,
     lstrip_blocks=True,
     extensions=["jinja2.ext.do"],
 )
 TEMPLATES.filters |= {
-    "percent": lambda share: "–" if share is None else f"{share:.1%}",
-    "decimal": lambda value: "–" if value is None else f"{value:.3f}",
-    "p_value": _p_value,
-    "number": _number,
-    "whole": "{:,}".format,
-    "short": lambda cell: shorten(cells.text(cell), 120) or "(empty)",
-    "name": lambda cell: shorten(cells.text(cell), 200) or "(empty)",
-    "text": lambda cell: shorten(cells.text(cell), LONGEST_PROSE) or "(empty)",
-    "prose": lambda cell: _one_style(shorten(cells.text(cell), LONGEST_PROSE)) or "–",
+    "percent": _figure("{:.1%}".format),
+    "decimal": _figure("{:.3f}".format),
+    "whole": _figure("{:,}".format),
+    "p_value": _figure(lambda p: f"{p:.4f}" if p >= LEAST_P else f"<{LEAST_P}"),
+    "number": _figure(lambda x: f"{x:,.0f}" if 1000 <= abs(x) < 1e15 else f"{x:.4g}"),
+    "short": _words(120),
+    "name": _words(200),
+    "text": _words(LONGEST_PROSE),
+    "prose": _prose,
+    "chart": chart,
 }
 
 
@@ -62,31 +64,25 @@ class Verdict(NamedTuple):
     is_alert: bool  # it calls for action
 
 
-def verdicts(command: str, context: dict[str, Any]) -> list[Verdict]:
+def verdicts(command: str, results: Record) -> list[Verdict]:
     """What a command says: its status, its alerts, the warnings on its input, then the rest."""
-    text = TEMPLATES.get_template(f"{command}.txt").render(context)
-    found = []
-    for block in text.split("\n#")[1:]:
-        topic, sentence = " ".join(block.split()).split(": ", 1)
-        found.append(Verdict(topic.removeprefix("!"), sentence, topic.startswith("!")))
-    warnings = list(map(TEMPLATES.filters["prose"], context["warnings"][:MOST_WARNINGS]))
-    if more := len(context["warnings"][MOST_WARNINGS:]):
-        warnings.append(f"results.json has {more:,} more.")
-    found += [Verdict("Warning", line, is_alert=True) for line in warnings]
-    return sorted(found, key=lambda verdict: (verdict.topic != "Status", not verdict.is_alert))
+    text = TEMPLATES.get_template("verdicts.txt").render(results, command=command)
+    blocks = (" ".join(block.split()).split(": ", 1) for block in text.split("\n#")[1:])
+    every = [Verdict(topic.lstrip("!"), words, topic.startswith("!")) for topic, words in blocks]
+    return sorted(every, key=lambda verdict: (verdict.topic != "Status", not verdict.is_alert))
 
 
-def summary(command: str, context: dict[str, Any]) -> str:
+def summary(command: str, results: Record) -> str:
     """The verdicts as plain text, one a line."""
-    lines = [f"{topic}: {sentence}" for topic, sentence, _ in verdicts(command, context)]
+    lines = [f"{topic}: {sentence}" for topic, sentence, _ in verdicts(command, results)]
     return isolated("\n".join(lines))
 
 
-def sentence(template: str, context: dict[str, Any]) -> str:
+def sentence(template: str, context: Record) -> str:
     return isolated(" ".join(TEMPLATES.get_template(f"{template}.txt").render(context).split()))
 
 
-def html(command: str, context: dict[str, Any], **parts: Any) -> str:
+def html(command: str, results: Record, **parts: Any) -> str:
     """The verdicts and their evidence. `parts` are what the page needs besides the results."""
     template = TEMPLATES.get_template(f"{command}.html")
-    return isolated(template.render(context, verdicts=verdicts(command, context), **parts))
+    return isolated(template.render(results, verdicts=verdicts(command, results), **parts))

@@ -9,12 +9,12 @@ from threadpoolctl import threadpool_limits
 
 import rrl
 from rrl._store.codec import Encoder
-from rrl_audit.model import decisions
 from rrl_audit.model.audit_model import AuditModel
 from rrl_audit.model.batch import judge
-from rrl_audit.model.calibration import CONFIDENCE_LEVEL
 from rrl_audit.model.predictors import Own, Saved
+from rrl_audit.model.rule import CONFIDENCE_LEVEL
 from rrl_audit.options import Options
+from rrl_audit.report.sheet import as_sheet
 from rrl_audit.results import Audit, results_file
 from rrl_audit.study import comparison, sensitivity
 from rrl_audit.study.cross_validation import Contender, Fit, cross_validate, held_out_answers
@@ -85,7 +85,7 @@ def assess(options: Options) -> Audit:
         for contender in contenders
         if not task.is_number
     }
-    sheet = decisions.as_sheet(pd.concat(scored).sort_index(), task)
+    sheet = as_sheet(pd.concat(scored).sort_index(), task)
     results = results_file(results, model, problem.reading)
     return Audit(results, sheet, options.inputs, model, outcomes)
 

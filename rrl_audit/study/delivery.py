@@ -12,8 +12,8 @@ from scipy import special
 
 from rrl.metrics import risk_coverage_curve
 from rrl_audit.model.audit_model import AuditModel
-from rrl_audit.model.calibration import CONFIDENCE_LEVEL, Evidence, Widths
 from rrl_audit.model.predictors import Reliable
+from rrl_audit.model.rule import CONFIDENCE_LEVEL, Evidence
 from rrl_audit.study.cross_validation import Fit, held_out_answers
 from rrl_audit.study.methods import Method
 from rrl_audit.study.problem import Problem
@@ -48,8 +48,8 @@ def deliver(problem: Problem, method: Method) -> tuple[AuditModel, Fit]:
         model.remember(problem.rows.prints[train & ~folds.separate])
     evidence = _evidence(problem, [Fit(predictor, calibrating)])
     if needs_widths:
-        model.widths = Widths.fit(pilot or evidence)
-        evidence = evidence._replace(answers=model.with_widths(evidence.answers))
+        model.fit_sizes(pilot or evidence)
+        evidence = evidence._replace(answers=model.with_intervals(evidence.answers))
     healthy = problem.rows[folds.unrepeated], problem.y[folds.unrepeated]
     model.set_rule(problem.rows[calibrating], evidence, folds.once[calibrating], healthy, pilot)
     return model, Fit(predictor, held_out)

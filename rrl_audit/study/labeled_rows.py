@@ -1,6 +1,5 @@
 """The labelled rows under the final rule, each with the answer of the fold that held it out."""
 
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +10,8 @@ from rrl.metrics import risk_coverage_curve
 from rrl_audit.arrays import Array
 from rrl_audit.model import decisions
 from rrl_audit.model.audit_model import AuditModel
-from rrl_audit.model.calibration import COVERAGE, Evidence, bands, calibrate_sets
-from rrl_audit.model.findings import examine
+from rrl_audit.model.findings import Findings, examine
+from rrl_audit.model.rule import COVERAGE, Evidence, bands, calibrate_sets
 from rrl_audit.model.task import Task
 from rrl_audit.study.cross_validation import Contender
 from rrl_audit.study.problem import Problem
@@ -24,20 +23,20 @@ def judge_labeled(
     """The rows with their decisions, and their part of the results."""
     task = problem.task
     folds = problem.folds
-    evidence = Evidence(model.with_widths(audited.answers), problem.y)
+    evidence = Evidence(model.with_intervals(audited.answers), problem.y)
     frame = problem.frame[problem.labeled]
     frame = frame.assign(observation=folds.observation, guarantee="estimate")
     parts = []
-    findings: Any = Counter()
+    findings = []
     for predictor, test in audited.fits:
-        rule = model.calibration
+        rule = model.rule
         if rule.sets:  # which the other folds calibrate
             rule = replace(rule, sets=calibrate_sets(task, evidence.of(folds.training(test))))
         seen = examine(predictor, problem.features[test], problem.schema.owners)
         rows = frame[test].assign(diagnosis=seen.diagnosis, novelty_p=seen.novelty)
-        parts.append(decisions.decide(rows, evidence.answers[test], task, rule))
-        for kind, shares in seen.shares.items():
-            findings.update({(kind, name): shares[name] * test.mean() for name in shares})
+        answers = evidence.answers[test]
+        parts.append(decisions.with_decisions(rows, answers, rule.first_day(answers), rule))
+        findings.append(seen)
     rows = pd.concat(parts).sort_index()
     rows["novelty_p"] = rows["novelty_p"].rank(method="max", ascending=False, pct=True)
 
@@ -47,10 +46,7 @@ def judge_labeled(
         **decisions.breakdowns(rows, task),
         "batches": decisions.breakdown(rows, task, rows["batch"]) if problem.by else [],
         "majority": decisions.majority(rows, task, rows["truth"].mode()[0]),
-        "findings": [
-            {"kind": kind, "name": name, "share": share}
-            for (kind, name), share in findings.most_common()
-        ],
+        "findings": Findings.joined(findings).records(),
     }
     if task.is_number:
         return rows, results | _of_numbers(rows, task)
@@ -95,7 +91,7 @@ def _of_a_catch(rows: pd.DataFrame, task: Task) -> dict[str, Any]:
     """What the thresholds do at each twentieth of recall, and at the recall that is asked."""
     is_sought = rows["truth"].to_numpy() == task.caught
     recalls = [1 - task.risk, *np.arange(1, 21) / 20]
-    chance = rows["chance"].to_numpy()
+    chance = rows[f"probability_{task.names[task.caught or 0]}"].to_numpy()
     aim, *steps = (decisions.at_recall(is_sought, chance, recall) for recall in recalls)
     return {
         "thresholds": list({step["threshold"]: step for step in steps}.values()),

@@ -10,10 +10,10 @@ from sklearn.base import is_classifier, is_regressor
 
 import rrl
 from rrl_audit.arrays import Array
-from rrl_audit.model.calibration import bands
 from rrl_audit.model.groups import Grouping, in_order
 from rrl_audit.model.predictors import Own, Saved
 from rrl_audit.model.repeats import find_repeats, firsts
+from rrl_audit.model.rule import bands
 from rrl_audit.model.schema import Rows, Schema, stacked
 from rrl_audit.model.task import Task
 from rrl_audit.model.typos import with_typos

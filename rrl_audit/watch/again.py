@@ -1,10 +1,11 @@
 """Is a file a day that has come before: complete, mended or in another order?"""
 
+import hashlib
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from rrl_audit.arrays import Record
 from rrl_audit.model.repeats import fingerprints
 from rrl_audit.reading.table import listed
 from rrl_audit.scoring import Batch
@@ -14,76 +15,69 @@ NEARLY_ALL = 0.9  # of a day's rows must come again; a mended file may have lost
 OTHER_IDS = "An id must name one row for good. Pass another column as --id, or --id '' for none."
 
 
-def earlier_day(batch: Batch, ledger: Ledger) -> int | None:
-    has_ids = (batch.frame["id"] != "").any()
-    return _by_ids(batch, ledger) if has_ids else _by_rows(batch, ledger)
+def digest(words: Any) -> str:
+    """The same for the same words in any order."""
+    return hashlib.sha256(repr(sorted(words)).encode()).hexdigest()
 
 
-def row_prints(batch: Batch, faults: list[dict[str, Any]]) -> pd.Series:
-    """A number for each row, from the columns without `faults`, which mending leaves as they are.
+def row_prints(batch: Batch, faults: list[Record]) -> pd.Series:
+    """A number for each row, from its id and the columns that mending the `faults` leaves alone.
 
-    Equal rows are told apart by their turn. A row with no value has no number.
+    Equal rows are told apart by their turn. A row that an outage has emptied gets no number.
     """
-    hashes = pd.Series(batch.rows.prints)
-    if faulty := {fault["column"] for fault in faults}:
-        cells = batch.rows.features
-        is_sound = ~cells.columns.map(batch.schema.owners).isin(faulty)
+    features = batch.rows.features
+    rows = batch.frame[["id"]].assign(cells=batch.rows.prints)
+    if faulty := [fault["column"] for fault in faults]:
+        is_sound = ~features.columns.map(batch.schema.owners).isin(faulty)
         if is_sound.any():
-            hashes = pd.Series(fingerprints(cells.loc[:, is_sound]))
-        else:  # an outage
-            hashes = hashes[cells.notna().any(axis=1)]
-    numbers = hashes.astype(np.int64) + hashes.groupby(hashes).cumcount()
-    return numbers.astype(object).reindex(batch.frame.index)
+            rows["cells"] = fingerprints(features.loc[:, is_sound])
+        rows = rows[features.notna().any(axis=1)]
+    rows = rows.assign(turn=rows.groupby(["id", "cells"]).cumcount())
+    return pd.util.hash_pandas_object(rows, index=False) // 2**11  # a float holds 53 bits
+
+
+def day_by_ids(batch: Batch, ledger: Ledger) -> int | None:
+    """The day whose ids these are. Ids that come again in any other way are refused."""
+    known = ledger.rows_with("id", batch.frame.id)
+    if known.empty:
+        return None
+    day = ledger.days[known.day.max()]
+    is_whole = known.day.nunique() == 1 and len(known) >= NEARLY_ALL * day["n_rows"]
+    if is_whole and (day["faults"] or known.print.isin(row_prints(batch, [])).mean() >= 0.5):
+        return day["day"]
+    raise ValueError(
+        f"{batch.name} repeats the ids {listed(known.id)} from day {day['day']}, but is not that "
+        f"day's file. Nothing was scored. {OTHER_IDS}"
+    )
+
+
+def day_by_rows(batch: Batch, ledger: Ledger) -> int | None:
+    """The latest day of which nearly all the rows with a value are among these.
+
+    Rows that repeat within a file also recur by chance, so then the day must have just these.
+    """
+    days = ledger.days
+    faults = {str([f["column"] for f in day["faults"]]): day["faults"] for day in days.values()}
+    prints = [number for each in faults.values() for number in row_prints(batch, each)]
+    counts = ledger.rows_with("print", prints).groupby("day").size()
+    has_repeats = pd.Index(batch.rows.prints).duplicated().mean() > 1 - NEARLY_ALL
+    for day, count in counts.iloc[::-1].items():
+        size = days[day]["n_rows"] - days[day]["n_empty"]
+        if count >= (max(size, len(batch.rows)) if has_repeats else NEARLY_ALL * size):
+            return day
+    return None
 
 
 def row_names(batch: Batch, day: int, ledger: Ledger) -> pd.Series:
     """Names such as day3-row17. A row that came on that day before keeps its name and label."""
     prefix = f"day{day}-row"
     by_place = prefix + (batch.frame.index.to_series() + 1).astype(str)
-    if day > len(days := ledger.days()):
+    if day not in ledger.days:
         return by_place
-    known = ledger.rows_with("day", np.array([day]))
-    known = known[known["id"].str.startswith(prefix)]
-    by_print = dict(zip(known["print"], known["id"], strict=True))
-    names = row_prints(batch, days[day - 1]["faults"]).map(by_print.get)
-    is_new = names.isna()
-    if set((names == by_place)[~is_new]) == {True}:  # in the same order, so the rest were mended
+    known = ledger.rows_with("day", [day]).dropna()
+    prints = row_prints(batch, ledger.days[day]["faults"])
+    names = prints.map(dict(zip(known.print, known.id, strict=True))).dropna().astype(object)
+    if set(names == by_place[names.index]) == {True}:  # in the same order, so the rest were mended
         return by_place
-    last = max(map(int, known["id"].str.removeprefix(prefix)), default=0)
-    return names.mask(is_new, prefix + (last + is_new.cumsum()).astype(str))
-
-
-def _by_ids(batch: Batch, ledger: Ledger) -> int | None:
-    """The day whose ids these are. Ids that come again in any other way are refused."""
-    ids = batch.frame["id"]
-    known = ledger.rows_with("id", ids)
-    if known.empty:
-        return None
-    day = ledger.days()[known["day"].max() - 1]
-    prints = row_prints(batch, day["faults"]).set_axis(ids)[known["id"]]
-    unchanged = known["print"].isna() | (known["print"] == prints.to_numpy())
-    is_whole = known["day"].nunique() == 1 and len(known) >= NEARLY_ALL * day["n_rows"]
-    if is_whole and (day["faults"] or unchanged.mean() >= 0.5):
-        return day["day"]
-    raise ValueError(
-        f"{batch.name} repeats the ids {listed(known['id'])} from day "
-        f"{listed(sorted(set(known['day'])))}, but is not that day's file. Nothing was scored. "
-        f"{OTHER_IDS} To score a day again from another file, pass --replace {day['day']}."
-    )
-
-
-def _by_rows(batch: Batch, ledger: Ledger) -> int | None:
-    """The latest day of which nearly all the rows with a value are among these.
-
-    Rows that repeat within a file also recur by chance, so then the day must have just these.
-    """
-    days = ledger.days()
-    readings = {str([fault["column"] for fault in day["faults"]]): day["faults"] for day in days}
-    prints = [row_prints(batch, faults).dropna() for faults in readings.values()]
-    counts = ledger.rows_with("print", pd.concat(prints))["day"].value_counts()
-    has_repeats = pd.Index(batch.rows.prints).duplicated().mean() > 1 - NEARLY_ALL
-    for number, count in counts.sort_index(ascending=False).items():
-        size = days[number - 1]["n_rows"] - days[number - 1]["n_empty"]
-        if count >= (max(size, len(batch.rows)) if has_repeats else NEARLY_ALL * size):
-            return number
-    return None
+    again = f"-again{ledger.days[day]['n_versions']}"  # as their places may name other rows
+    return names.combine_first(by_place + again)

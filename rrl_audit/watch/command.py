@@ -1,5 +1,6 @@
 """The options of ``rrl watch``, and its exit status."""
 
+from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
@@ -14,8 +15,6 @@ def add_options(add: Callable[..., Any]) -> None:
     add("--label", metavar="COLUMN", help="the column of labels (default: the audit's, if there)")
     daily = "columns whose only fault is to go missing, such as a price that holds all day"
     add("--unchecked", metavar="COLUMN", action="extend", nargs="+", default=[], help=daily)
-    again = "score FILE in place of this day, if the watch does not know it for that day"
-    add("--replace", dest="replaced", metavar="DAY", type=int, help=again)
     add(
         "--fail-on", choices=STATUSES[2:], help=f"exit with {FAILED} on this status or a graver one"
     )
@@ -26,9 +25,7 @@ def run(fail_on: str | None, **options: Any) -> int:
     from rrl_audit.report import pages  # late, so that --help is instant
     from rrl_audit.watch.run import watch
 
-    results = watch(**options)
+    results = watch(Namespace(**options))
     print(results["headline"], pages.summary("watch", results), sep="\n")
     latest = results["batches"][-1]["status"]  # an earlier day may come again, with its labels
-    if fail_on == "worse" and results["turned_worse"]:
-        return FAILED
     return FAILED if fail_on and latest in STATUSES[STATUSES.index(fail_on) :] else 0

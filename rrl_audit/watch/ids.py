@@ -1,7 +1,5 @@
 """What a watch calls its rows."""
 
-import hashlib
-import json
 import re
 from typing import Any
 
@@ -17,22 +15,17 @@ def id_names(schema: Schema, asked: str | None) -> list[str]:
     if asked is not None:
         return [asked] if asked else []
     columns = schema.features.columns
-    has_role = [column.name for column in columns if column.width or column.kind == "label"]
+    has_role = [*schema.owners.values(), schema.label]
     left_out = [c.name for c in columns if c.kind == "identifier" and not is_row_number(c.name)]
     left_out.sort(key=lambda name: not cells.key(name).endswith("id"))
-    return [name for name in [schema.id, "id", *left_out] if name and not matches(name, has_role)]
+    return [name for name in [schema.id, "id", *left_out] if not matches(name, has_role)]
 
 
-def first_present(table: Table, names: list[str]) -> str:
-    return next((found for name in names for found in matches(name, list(table.frame))), "")
+def first_present(table: Table, names: Any) -> str | None:
+    return next(filter(table.has, names), None)
 
 
 def tidy(ids: Any) -> list[str]:
     """Ids without what rows.csv, a spreadsheet or pandas may change: 7, '7 and 7.0 are one."""
     words = (re.sub(f"^'|[{STEERING}]", "", cells.text(one)) for one in ids)
     return [re.sub(r"^(-?\d+)\.0$", r"\1", word) for word in words]
-
-
-def digest(words: Any) -> str:
-    """The same for the same words in any order."""
-    return hashlib.sha256(json.dumps(sorted(words)).encode()).hexdigest()

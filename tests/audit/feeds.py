@@ -1,8 +1,11 @@
 """A small feed of orders, and a way to run ``rrl watch`` on it."""
 
 import json
+import shutil
 from datetime import date
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import numpy as np
@@ -77,9 +80,30 @@ class Feed:
     def rows(self, name="rows.csv"):
         return pd.read_csv(self.out / name, dtype={"id": str})
 
+    def restore(self, files):
+        shutil.rmtree(self.out, ignore_errors=True)
+        (self.out / "days").mkdir(parents=True)
+        for name, content in files.items():
+            (self.out / name).write_bytes(content)
+
     def files(self):
         found = filter(lambda path: path.is_file(), self.out.rglob("*"))
         return {path.relative_to(self.out).as_posix(): path.read_bytes() for path in found}
+
+
+@cache
+def _files_after_monday():
+    with TemporaryDirectory() as root:
+        feed = Feed(Path(root))
+        feed.day(unlabeled(orders(120, 1)))
+        return feed.files()
+
+
+def after_monday(root):
+    """A feed that has scored ``orders(120, 1)`` without its labels."""
+    feed = Feed(root)
+    feed.restore(_files_after_monday())
+    return feed
 
 
 def unlabeled(rows):

@@ -107,12 +107,12 @@ def test_the_gate_does_not_depend_on_luck():
         accepted = fitted.gate.accept(new)
         shares.append(accepted.mean())
         errors.append(np.sum(accepted & (fitted.predict(new) != truth)) / max(accepted.sum(), 1))
-        assert fitted.calibration.n_rows == 400
+        assert fitted.rule.n_rows == 400
     assert min(shares) > 0.5 and np.mean(errors) < 0.1
 
 
 def test_an_easy_table_keeps_its_rows_for_training():
-    assert model().calibration.n_rows == 450
+    assert model().rule.n_rows == 450
 
 
 def test_the_pilot_owes_nothing_to_the_calibration_rows(monkeypatch):

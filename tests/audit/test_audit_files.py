@@ -2,10 +2,7 @@
 
 import copy
 import json
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +11,7 @@ from audits import audit, awkward, planted, priced, screened
 
 import rrl
 from rrl_audit import cli
-from rrl_audit.report.folder import FILES
+from rrl_audit.report.folder import file_names
 
 REFERENCE = (Path(__file__).parents[2] / "chapters" / "audit_reference.md").read_text("utf-8")
 
@@ -79,14 +76,13 @@ def test_the_input_is_never_overwritten(written, tmp_path, monkeypatch):
     assert contents(tmp_path) == written
 
 
-def test_the_demo_runs_anywhere(tmp_path):
-    command = [sys.executable, "-m", "rrl", "audit", "--demo"]
-    environment = {key: value for key, value in os.environ.items() if key != "TQDM_DISABLE"}
-    run = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, env=environment)
-    assert not run.stderr  # no progress bar in a log
+def test_the_demo_runs_anywhere(tmp_path, monkeypatch, capsys, few_trees):
+    monkeypatch.chdir(tmp_path)
+    assert cli.main(["audit", "--demo", "--model", "logistic"]) == 0
+    assert not capsys.readouterr().err  # no progress bar in a log
     found = json.loads((tmp_path / "rrl-audit" / "results.json").read_text())
     assert found["n_rows"] == 569 and found["auroc"] > 0.98
-    assert set(contents(tmp_path / "rrl-audit")) == set(FILES)
+    assert set(contents(tmp_path / "rrl-audit")) == set(file_names("audit"))
 
 
 def test_the_reference_names_every_option_column_and_key(capsys, few_trees):

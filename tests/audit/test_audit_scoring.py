@@ -139,11 +139,10 @@ def test_a_category_stays_one_in_a_file_that_holds_only_its_numerals(tmp_path):
 def test_chunks_change_no_answer(monkeypatch):
     rows = sensors(200, 2).assign(leg_x=40.0)
     whole = rrl.score(model(), rows)
-    monkeypatch.setattr("rrl_audit.model.batch.CHUNK_CELLS", 1000)
+    monkeypatch.setattr("rrl_audit.model.audit_model.CHUNK_CELLS", 1000)
     parts = rrl.score(model(), rows)
     pd.testing.assert_frame_equal(parts.rows, whole.rows)
-    names = [{item["name"] for item in each.results["new"]["findings"]} for each in (parts, whole)]
-    assert {"leg", "leg_x"} & names[0] == {"leg", "leg_x"} & names[1] != set()
+    assert parts.results["new"]["findings"] == whole.results["new"]["findings"] != []
 
 
 def test_the_manuals_example_runs_on_a_local_dask_cluster(tmp_path, monkeypatch):
@@ -157,7 +156,13 @@ def test_the_manuals_example_runs_on_a_local_dask_cluster(tmp_path, monkeypatch)
     for number, part in enumerate(parts):
         part.to_parquet(f"rows/{number}.parquet")
     rrl.save(model(), "rrl-audit/model.rrl")
-    local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "threads_per_worker": 1,
+        "processes": False,
+        "protocol": "tcp://",
+    }
     with distributed.LocalCluster(n_workers=1, **local) as cluster, cluster.get_client():
         exec(example, {})
     decisions = pd.read_parquet("decisions").sort_index()

@@ -87,7 +87,7 @@ def test_the_figures_of_a_catch_follow_from_its_rows():
     found, rows = result.results, result.rows.query("source == 'file'")
     bad, flagged = rows["label"] == "bad", rows["decision"] == "flag"
     assert set(result.rows["decision"]) == {"flag", "pass"} and found["catch"] == "bad"
-    threshold = result.model.calibration.threshold
+    threshold = result.model.rule.threshold
     assert_array_equal(result.rows["decision"] == "flag", result.rows.probability_bad >= threshold)
     assert_allclose(found["held_out"]["recall"], metrics.recall_score(bad, flagged), 1e-5)
     assert_allclose(found["held_out"]["precision"], metrics.precision_score(bad, flagged), 1e-5)
@@ -103,7 +103,7 @@ def test_a_catch_holds_its_risk_and_flags_few_rows():
     flagged = []
     for seed in range(5):
         model = final_model(loans(2000, seed), "state", catch="BAD", risk=0.2, model="logistic")
-        flagged.append(model.predict_proba(new)[:, 0] >= model.calibration.threshold)
+        flagged.append(model.predict_proba(new)[:, 0] >= model.rule.threshold)
     recalls = np.array(flagged)[:, new["state"] == "bad"].mean(axis=1)
     assert np.sum(recalls < 0.8) <= 1 and np.mean(flagged) < 0.5
 

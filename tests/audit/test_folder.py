@@ -5,12 +5,15 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from audits import planted
 
 import rrl
-from rrl_audit.report.folder import FILES, write_folder
+from rrl_audit.report.folder import file_names, swap_in
+
+FILES = file_names("audit")
 
 
 @pytest.fixture
@@ -30,11 +33,10 @@ def numbers(folder):
 
 
 def run(folder, number):
-    def write(scratch):
+    with TemporaryDirectory(dir=folder) as scratch:
         for name in FILES:
-            (scratch / name).write_text(f"{number} {name}")
-
-    return write_folder(folder, list(FILES), write)
+            Path(scratch, name).write_text(f"{number} {name}")
+        return swap_in(Path(scratch), FILES)
 
 
 def test_a_run_replaces_the_files_of_the_last(tmp_path):
@@ -43,11 +45,10 @@ def test_a_run_replaces_the_files_of_the_last(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "report.html", "results.json"])
-@pytest.mark.parametrize("edit", [lambda old: old + b"my note\n", lambda old: b"a;b\n1;2\n"])
-def test_an_edited_file_is_kept_every_time(result, tmp_path, name, edit):
-    result.save(tmp_path)
+def test_an_edited_file_is_kept_every_time(tmp_path, name):
+    result = rrl.score(planted()[2], planted()[1][:9], out=tmp_path)
     path = tmp_path / name
-    for number in (1, 2):
+    for number, edit in enumerate([lambda old: old + b"my note\n", lambda old: b"a;b\n1;2\n"], 1):
         path.write_bytes(edited := edit(path.read_bytes()))
         result.save(tmp_path)
         kept = path.with_stem(f"{path.stem}.kept-{number}")
@@ -75,7 +76,7 @@ def test_a_folder_that_no_run_wrote_is_refused(result, tmp_path, name, content):
 def test_neither_a_taught_model_nor_an_audit_is_replaced_by_mistake(result, tmp_path):
     new = planted()[1]
     result.save(tmp_path)
-    with pytest.raises(ValueError, match="belongs to an audit"):
+    with pytest.raises(ValueError, match="belongs to rrl audit"):
         rrl.score(tmp_path / "model.rrl", new, out=tmp_path)
     rrl.save(copy.deepcopy(result.model).learn_shift(new), tmp_path / "model.rrl")
     with pytest.raises(ValueError, match="model.rrl is not as rrl wrote it"):
@@ -114,7 +115,7 @@ def test_two_writers_leave_one_whole_run(result, tmp_path, monkeypatch):
     def save(number):
         writer = copy.copy(result)
         writer._write = lambda scratch: [
-            (scratch / name).write_text(f'{number} <div class="rrl-audit {name}') for name in FILES
+            (scratch / name).write_text(f"{number} {name}") for name in FILES
         ]
         writer.save(tmp_path)
 

@@ -5,19 +5,21 @@ import copy
 import csv
 import io
 import re
+from functools import cache
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from audits import planted
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rrl
 from rrl_audit import cli
-from rrl_audit.report.charts import Line, chart
-from rrl_audit.report.text import as_csv
+from rrl_audit.report.charts import chart
+from rrl_audit.report.pages import TEMPLATES
+from rrl_audit.report.text import write_csv
 
 SVG = "{http://www.w3.org/2000/svg}"
 FAULT = {"column": "q", "kind": "rescaled", "note": "`q` is about 2.54 times what it was."}
@@ -31,10 +33,20 @@ def audit():
     return result
 
 
-@pytest.fixture
-def score():
+@cache
+def scored():
     _, new, result = planted()
     return rrl.score(result.model, new)
+
+
+@pytest.fixture
+def score():
+    return copy.deepcopy(scored())
+
+
+def as_csv(rows):
+    write_csv(rows, file := io.BytesIO())
+    return file.getvalue()
 
 
 def alerts(result):
@@ -103,7 +115,8 @@ def test_a_model_that_was_given_claims_no_cross_validation_and_has_its_own_look(
     audit.results["cross_validated"] = False
     assert not re.search(claim, audit._html(page=True))
     audit._outcomes = {"saved probabilities": audit._outcomes["boosting"], **audit._outcomes}
-    legend = parsed(audit._figures()["reliability"]).findall(f"{SVG}g[@transform]/{SVG}path[2]")
+    first = re.search('base64,(.*?)"', audit._html(page=True))[1]
+    legend = parsed(first).findall(f"{SVG}g[@transform]/{SVG}path[2]")
     assert (
         len({path.get("fill") for path in legend}) == len({path.get("d") for path in legend}) == 4
     )
@@ -132,14 +145,13 @@ def test_no_control_character_reaches_the_sheet():
 def test_no_cell_is_a_formula_however_the_line_is_split(words):
     text = as_csv(pd.DataFrame({"source": "file", "id": words, "line": 1})).decode()
     found = [row["id"] for row in csv.DictReader(io.StringIO(text, newline=""))]
-    assert [word.replace("'", "") for word in found] == words
+    assert [word.replace("'", "") for word in found] == [word.replace("\r", "") for word in words]
     lines = csv.reader(io.StringIO(text, newline=""), delimiter=";")
     split = [cell for line in lines for cell in line]
     assert not any(cell.lstrip().startswith(("=", "@")) for cell in found + split)
 
 
-def test_excel_and_plain_readers_both_read_an_accent_in_the_last_chunk(monkeypatch):
-    monkeypatch.setattr("rrl_audit.report.text.CHUNK_ROWS", 2)
+def test_excel_and_plain_readers_both_read_an_accent():
     rows = pd.DataFrame({"source": "file", "label": ["a", "b", "thé"], "low": 1234567.25})
     content = as_csv(rows)
     assert content.startswith(b"\xef\xbb\xbf")
@@ -148,11 +160,12 @@ def test_excel_and_plain_readers_both_read_an_accent_in_the_last_chunk(monkeypat
     pd.testing.assert_frame_equal(pd.read_csv(io.BytesIO(content)).iloc[:, :3], rows)
 
 
+@settings(max_examples=30)
 @given(st.lists(st.floats(0, 1) | st.just(np.nan), max_size=40), st.floats(0, 1))
 def test_a_chart_draws_each_point_where_its_axes_say(others, first):
     y = np.array([first, *others])
     x = np.arange(len(y))
-    image = parsed(chart("day", "<y>", [Line("a & b", "trend", x, y)]))
+    image = parsed(chart(TEMPLATES, ["day", "<y>"], [("a & b", {"x": x, "y": y}, ["x", "y"])]))
     ticks = image.findall(f"{SVG}text[@text-anchor='end']")
     values, heights = np.array([(tick.text, tick.get("y")) for tick in ticks], float).T
     points = image.find(f".//{SVG}polyline").get("points").split()

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from audits import final_model
-from feeds import Feed, labeled, labels_of, model, orders, statuses, unlabeled
+from feeds import Feed, after_monday, labeled, labels_of, model, orders, statuses, unlabeled
 
 import rrl
 from rrl_audit import cli
-from rrl_audit.watch import run
 
 MONDAY, TUESDAY, WEDNESDAY = (orders(120, seed) for seed in (1, 2, 3))
 
@@ -19,6 +18,11 @@ MONDAY, TUESDAY, WEDNESDAY = (orders(120, seed) for seed in (1, 2, 3))
 @pytest.fixture
 def feed(tmp_path):
     return Feed(tmp_path)
+
+
+@pytest.fixture
+def begun(tmp_path):
+    return after_monday(tmp_path)
 
 
 def test_a_healthy_day_needs_no_action_and_promises_nothing(feed, capsys):
@@ -46,15 +50,6 @@ def test_empty_rows_are_an_outage(feed):
     assert day["status"] == "broken" and "outage" in day["note"]
 
 
-def test_a_broken_day_fails_a_run_only_while_it_is_the_latest(feed):
-    broken = MONDAY.assign(length=MONDAY["length"] * 100)
-    for _ in range(2):
-        assert feed.run(unlabeled(broken), "--fail-on", "broken") == 3
-    feed.day(unlabeled(TUESDAY))
-    found = feed.day(broken, "--fail-on", "broken")
-    assert (found["day"], found["status"]) == (1, "broken") and "Act" not in found["headline"]
-
-
 def test_following_the_advice_on_a_daily_value_ends_its_alarm(feed, capsys):
     assert feed.day(MONDAY.assign(mass=51.23))["status"] == "broken"
     assert "--unchecked" in capsys.readouterr().out
@@ -63,10 +58,9 @@ def test_following_the_advice_on_a_daily_value_ends_its_alarm(feed, capsys):
     assert "does not read 'weight'" in capsys.readouterr().err
 
 
-def test_decisions_and_errors_are_those_of_the_rows(feed):
-    feed.day(unlabeled(MONDAY))
-    rows = feed.rows()
-    first = feed.day(unlabeled(TUESDAY), labels=labels_of(MONDAY)[::-1])["batches"][0]
+def test_decisions_and_errors_are_those_of_the_rows(begun):
+    rows = begun.rows()
+    first = begun.day(unlabeled(TUESDAY), labels=labels_of(MONDAY)[::-1])["batches"][0]
     accepted = rows["decision"] == "accept"
     right = rows["prediction"] == MONDAY["outcome"]
     assert rows["prediction"].tolist() == model().predict(MONDAY).tolist()
@@ -75,53 +69,49 @@ def test_decisions_and_errors_are_those_of_the_rows(feed):
     assert (rows["reason"].isna() == accepted).all()
 
 
-def test_bad_labels_make_the_latest_day_worse_at_once_and_for_good(feed, capsys):
-    assert feed.day(unlabeled(MONDAY))["status"] == "ok"
+def test_bad_labels_make_the_latest_day_worse_at_once_and_for_good(begun, capsys):
     assert (
-        feed.run(None, "--fail-on", "worse", labels=labels_of(MONDAY.assign(outcome="late"))) == 3
+        begun.run(None, "--fail-on", "worse", labels=labels_of(MONDAY.assign(outcome="late"))) == 3
     )
-    assert "\nAct soon" in capsys.readouterr().out
-    assert feed.day(TUESDAY)["batches"][0]["status"] == "worse"
+    assert "Act soon" in capsys.readouterr().out
+    assert begun.day(TUESDAY)["batches"][0]["status"] == "worse"
 
 
-def test_a_day_is_no_longer_worse_once_classes_replace_its_placeholders(feed):
-    feed.day(unlabeled(MONDAY))
+def test_a_day_is_no_longer_worse_once_classes_replace_its_placeholders(begun):
     pending = MONDAY.assign(outcome=MONDAY["outcome"].mask(MONDAY.index < 55, "pending"))
-    assert feed.day(None, labels=labels_of(pending))["status"] == "worse"
-    found = feed.day(None, "--fail-on", "worse", labels=labels_of(MONDAY))
+    assert begun.day(None, labels=labels_of(pending))["status"] == "worse"
+    found = begun.day(None, "--fail-on", "worse", labels=labels_of(MONDAY))
     assert found["status"] == "ok" and found["headline"].startswith("No action")
 
 
 def test_labels_of_earlier_days_count_first_and_a_days_own_last(feed, tmp_path_factory):
     wrong = MONDAY.assign(outcome=MONDAY["outcome"][::-1].to_numpy())
-    blind = Feed(tmp_path_factory.mktemp("blind"))
-    thresholds = [day["threshold"] for day in blind.day(unlabeled(MONDAY))["batches"]]
-    assert [day["threshold"] for day in feed.day(wrong)["batches"]] == thresholds
-    with_own = feed.day(unlabeled(TUESDAY))["batches"]
+    blind = after_monday(tmp_path_factory.mktemp("blind"))
+    assert feed.day(wrong)["batches"][0]["threshold"] == blind.results()["batches"][0]["threshold"]
+    with_own = feed.day(unlabeled(TUESDAY), "--fail-on", "broken")["batches"]
     with_late = blind.day(unlabeled(TUESDAY), labels=labels_of(wrong))["batches"]
     assert with_own[1] == with_late[1] and with_own[1]["n_accepted"] < with_own[0]["n_accepted"] / 2
-    assert feed.run(unlabeled(WEDNESDAY), "--fail-on", "broken") == 0
-    assert feed.run(unlabeled(WEDNESDAY), "--fail-on", "worse") == 3
+    assert with_own[1]["status"] == "worse"
 
 
-@pytest.mark.parametrize(
-    ("column", "kind", "spoil"),
-    [
-        ("length", "rescaled", lambda rows: rows.assign(length=2.54 * rows["length"])),
-        ("mass", "stuck", lambda rows: rows.assign(mass=55.0)),
-        ("plan", "missing", lambda rows: rows.drop(columns="plan")),
-    ],
-)
-def test_a_fault_is_named_until_it_is_mended(feed, capsys, column, kind, spoil):
+def test_a_fault_is_named_until_it_is_mended(feed, capsys):
+    def spoil(rows):
+        return rows.assign(length=2.54 * rows["length"]).drop(columns="plan")
+
     assert feed.run(spoil(MONDAY), "--fail-on", "worse") == 3
-    assert capsys.readouterr().out.startswith(f"Act now: “{column}” is broken on day 1")
+    assert re.match(
+        "Act now: “(length”, “plan|plan”, “length)” are broken", capsys.readouterr().out
+    )
     assert set(feed.rows()["guarantee"]) == {"void"}
     assert feed.run(spoil(TUESDAY), "--fail-on", "broken") == 3
     days = feed.day(WEDNESDAY, "--fail-on", "broken")["batches"]
-    faults = [[(fault["column"], fault["kind"]) for fault in day["faults"]] for day in days]
-    assert faults == [[(column, kind)], [(column, kind)], []]
+    faults = [{fault["column"]: fault["kind"] for fault in day["faults"]} for day in days]
+    assert faults == 2 * [{"length": "rescaled", "plan": "missing"}] + [{}]
     page = feed.files()["report.html"].decode()
-    assert ">1 to 2<" in page and "plan=" not in page + str(days)
+    assert re.findall(r'"from day">(\d+)<', page) == ["3", "1"] and "plan=" not in page + str(days)
+
+    found = feed.day(spoil(MONDAY), "--fail-on", "broken")  # it fails only while it is the latest
+    assert (found["day"], found["status"]) == (1, "broken") and "Act" not in found["headline"]
 
 
 def test_rows_without_ids_are_named_and_take_labels_both_ways(feed):
@@ -144,7 +134,7 @@ def test_an_identifier_is_found_but_not_a_row_number(tmp_path, name, taken):
         ids = "t" + rows["order"] if taken else rows.index
         return rows.assign(order=ids).rename(columns={"order": name})
 
-    feed = Feed(tmp_path, final_model(named(orders(150, 0)), "outcome"))
+    feed = Feed(tmp_path, final_model(named(orders(150, 0)), "outcome", model="logistic"))
     assert feed.day(named(MONDAY))["batches"][0]["id_column"] == taken
 
 
@@ -154,18 +144,16 @@ def test_an_identifier_is_found_but_not_a_row_number(tmp_path, name, taken):
         ("order,outcome\n010000,late\n010001,On Time\n010002,\n", 2),
         ("when;LABEL;ID\nmay;late; 010000 \njune;late;010001\n", 2),
         ("result,ref\nlate,010000\nlate,010001\n", 2),
-        ("010000,late\n010001,on time\n", 2),
         ("010000,late\n", 1),
         ("ref,result,\n010000,late,\n010001,late,\n", 2),
         ("order,outcome\n010000,late\n010000,late\n", 1),
-        ("order,outcome\n", 0),
+        ("ref,result\n", 0),
         ("order,outcome,when\n", 0),
         ("", 0),
     ],
 )
-def test_a_file_of_labels_alone(feed, text, n):
-    feed.day(unlabeled(MONDAY[:30]))
-    found = feed.day(labels=text)
+def test_a_file_of_labels_alone(begun, text, n):
+    found = begun.day(labels=text)
     assert (labeled(found), found["labels"]["n_counted"], found["warnings"]) == ([n], n, [])
 
 
@@ -174,13 +162,13 @@ def test_odd_labels_are_named_and_no_row_counts_twice(feed):
     lines = ["010000,late", "010002,late", "010002,on time", "9,late", "010003,x"]
     found = feed.day(labels="\n".join(lines))
     assert labeled(found) == [3] and found["headline"].endswith("warnings on your input.")
-    conflicting, strange, unknown = sorted(found["warnings"])
-    assert "unknown ids '9'" in unknown and "'010002' have conflicting" in conflicting
-    assert "'x' are no class" in strange
+    conflicting, unknown, strange = sorted(found["warnings"])
+    assert "unknown ids “9”" in unknown and "“010002” have conflicting" in conflicting
+    assert "“x” are no class" in strange
 
 
-def test_a_corrected_label_replaces_the_first(feed, tmp_path_factory):
-    right = Feed(tmp_path_factory.mktemp("right")).day(MONDAY)["batches"]
+def test_a_corrected_label_replaces_the_first(feed):
+    right = feed.day(MONDAY)["batches"]
     assert statuses(feed.day(MONDAY.assign(outcome="late"))) == ["worse"]
     found = feed.day(labels=labels_of(MONDAY))
     assert found["batches"] == right and not found["warnings"]
@@ -188,11 +176,10 @@ def test_a_corrected_label_replaces_the_first(feed, tmp_path_factory):
 
 
 @pytest.mark.parametrize("content", ["", "order,length,width,mass,plan\n"])
-def test_the_labels_count_on_a_day_with_no_rows(feed, content):
-    feed.day(unlabeled(MONDAY))
-    found = feed.day(content, labels=labels_of(MONDAY))
+def test_the_labels_count_on_a_day_with_no_rows(begun, content):
+    found = begun.day(content, labels=labels_of(MONDAY))
     assert labeled(found) == [120] and "No day was added" in found["warnings"][0]
-    assert feed.run(content) == 1
+    assert begun.run(content) == 1
 
 
 def test_no_day_looks_as_usual_unchecked_or_while_few_rows_are_accepted(feed):
@@ -202,15 +189,14 @@ def test_no_day_looks_as_usual_unchecked_or_while_few_rows_are_accepted(feed):
     assert found["batches"][2]["accepted_share"] < 0.4 and "No action" not in found["headline"]
 
 
-def test_each_day_keeps_its_cause_and_shows_what_its_labels_said(feed):
-    feed.day(unlabeled(MONDAY))
-    feed.day(unlabeled(TUESDAY).assign(plan=TUESDAY["plan"].mask(TUESDAY.index < 6, "Trial")))
-    feed.day(unlabeled(WEDNESDAY))
+def test_each_day_keeps_its_cause_and_shows_what_its_labels_said(begun):
+    begun.day(unlabeled(TUESDAY).assign(plan=TUESDAY["plan"].mask(TUESDAY.index < 6, "Trial")))
+    begun.day(unlabeled(WEDNESDAY))
     flipped = MONDAY.assign(outcome=MONDAY["outcome"].map({"late": "on time", "on time": "late"}))
-    assert feed.run(None, "--fail-on", "worse", labels=labels_of(flipped)) == 3
-    found = feed.results()
+    assert begun.run(None, "--fail-on", "worse", labels=labels_of(flipped)) == 3
+    found = begun.results()
     assert statuses(found)[0] == "worse" and found["headline"].startswith("Act soon")
-    page = feed.files()["report.html"].decode()
+    page = begun.files()["report.html"].decode()
     assert "“Trial”" in page and re.search(r'rrl-worse" title="[^"]*">1<', page)
 
 
@@ -223,14 +209,8 @@ def test_a_column_that_holds_no_labels_spoils_nothing(feed):
 
 
 def test_labels_for_forgotten_rows_withdraw_the_promise_unless_they_had_counted(feed, monkeypatch):
-    resume = run._resume
-
-    def forgetful(*args):
-        monitor = resume(*args)
-        monitor.max_delay = 0
-        return monitor
-
-    monkeypatch.setattr(run, "_resume", forgetful)
+    monkeypatch.setattr(model().rule.monitor, "max_waiting", 120)
+    feed = Feed(feed.root)
     feed.day(MONDAY)
     feed.day(unlabeled(TUESDAY))
     feed.day(WEDNESDAY)
@@ -244,19 +224,18 @@ def test_labels_for_forgotten_rows_withdraw_the_promise_unless_they_had_counted(
 def test_mistakes_in_the_command_name_their_cause(feed, capsys):
     assert feed.run(labels=labels_of(MONDAY)) == 1 and "no day yet" in capsys.readouterr().err
     assert feed.run(MONDAY, labels=unlabeled(MONDAY)) == 1
-    assert "labels called 'outcome'" in capsys.readouterr().err and not feed.out.exists()
+    assert "labels called 'outcome'" in capsys.readouterr().err and not any(feed.files().values())
     with pytest.raises(SystemExit, match="2"):
         feed.run()
 
 
-def test_another_model_is_refused_but_not_the_same_one_saved_again(feed, capsys):
-    feed.day(MONDAY)
-    rrl.save(rrl.load(feed.root / "model.rrl"), feed.root / "model.rrl")
-    feed.day(TUESDAY)
-    before = feed.files()
-    rrl.save(final_model(orders(150, 9), "outcome", id="order", risk=0.1), feed.root / "model.rrl")
-    assert feed.run(WEDNESDAY) == 1
-    assert "another model" in capsys.readouterr().err and feed.files() == before
+def test_another_model_is_refused_but_not_the_same_one_saved_again(begun, capsys):
+    rrl.save(rrl.load(begun.root / "model.rrl"), begun.root / "model.rrl")
+    begun.day(labels="")
+    before = begun.files()
+    rrl.save(final_model(orders(150, 9), "outcome", model="logistic"), begun.root / "model.rrl")
+    assert begun.run(WEDNESDAY) == 1
+    assert "another model" in capsys.readouterr().err and begun.files() == before
 
 
 @pytest.mark.encoder
@@ -266,7 +245,7 @@ def test_raw_text_is_watched(tmp_path):
         phrase = rows["outcome"].map({"late": "Still waiting for ", "on time": "Thanks for "})
         return rows.assign(message=phrase + "parcel " + rows["order"])
 
-    fitted = final_model(messages(100, 0), "outcome", id="order", text="message", risk=0.2)
+    fitted = final_model(messages(70, 0), "outcome", id="order", text="message", model="logistic")
     feed = Feed(tmp_path, fitted)
     assert feed.day(messages(30, 1))["batches"][0]["accuracy"] > 0.9
     assert feed.rows()["text_message"].tolist() == messages(30, 1)["message"].tolist()
@@ -289,6 +268,6 @@ def test_the_manual_names_every_option_and_key(feed, capsys):
     with pytest.raises(SystemExit):
         cli.main(["watch", "--help"])
     flags = set(re.findall("--[a-z-]+", capsys.readouterr().out)) - {"--help"}
-    found = feed.day(MONDAY)
+    found = after_monday(feed.root).results()
     names = {*flags, *found, *found["labels"], *found["batches"][0]}
     assert [name for name in names if not re.search(f"`{name}[` ]", manual)] == []

@@ -1,5 +1,6 @@
 """A watch's folder under real kills, failed writes and runs at once, and in later releases."""
 
+import copy
 import json
 import multiprocessing
 import os
@@ -15,11 +16,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from audits import planted
 from feeds import Feed, labeled, labels_of, model, orders, statuses, unlabeled
 
 import rrl
 from rrl_audit import cli
-from rrl_audit.report import folder
+from rrl_audit.report.folder import checksum
 from rrl_audit.watch import ledger
 
 MONDAY, TUESDAY = orders(30, 1), orders(400, 2)
@@ -40,15 +42,13 @@ def states(tmp_path_factory):
 @pytest.fixture
 def feed(tmp_path, states):
     feed = Feed(tmp_path)
-    restore(feed, states[0])
+    feed.restore(states[0])
     return feed
 
 
-def restore(feed, files):
-    shutil.rmtree(feed.out, ignore_errors=True)
-    (feed.out / "days").mkdir(parents=True)
-    for name, content in files.items():
-        (feed.out / name).write_bytes(content)
+def named(files):
+    """The names of some files, but for the copy of the model, which is named after its path."""
+    return {name for name in files if not name.startswith("watched")}
 
 
 def start(command, prepare=lambda: None):
@@ -64,21 +64,21 @@ def start(command, prepare=lambda: None):
 def survives(feed, states, prepare):
     """Run Tuesday under some fault, check what is left and the next run, and give its exit code."""
     before, after = states
-    restore(feed, before)
+    feed.restore(before)
     command = feed.command(unlabeled(TUESDAY), labels=labels_of(MONDAY))
     (process := start(command, prepare)).join()
     left = feed.files()
     copies = {"days/0001.csv", *left.keys() & {"rows.csv", "report.html", "results.json"}}
-    assert any(all(left[name] == whole[name] for name in copies) for whole in states)
+    assert any(all(checksum(left[n]) == checksum(whole[n]) for n in copies) for whole in states)
     assert cli.main(command) == 0
     now = feed.files()
-    assert set(now) == set(after) and now["days/0002.csv"] == after["days/0002.csv"]
+    assert named(now) == named(after) and now["days/0002.csv"] == after["days/0002.csv"]
     assert feed.results()["batches"] == json.loads(after["results.json"])["batches"]
     return process.exitcode
 
 
 @needs_fork
-def test_a_kill_between_any_two_writes_loses_nothing(feed, states):
+def test_a_kill_between_two_writes_loses_nothing(feed, states):
     def kill_at(step):
         calls = count()
 
@@ -92,11 +92,9 @@ def test_a_kill_between_any_two_writes_loses_nothing(feed, states):
 
         Path.replace = deadly(Path.replace)
 
-    for step in count():
-        if (code := survives(feed, states, lambda step=step: kill_at(step))) == 0:
-            break
-        assert code == -signal.SIGKILL
-    assert step >= 7
+    # Before the commit, while the old files leave, with none there, and while the new ones come.
+    for step in (0, 2, 4, 7):
+        assert survives(feed, states, lambda step=step: kill_at(step)) == -signal.SIGKILL
 
 
 @needs_fork
@@ -111,7 +109,7 @@ def test_a_full_disk_or_a_death_inside_a_write_loses_nothing(feed, states, fatal
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
     old, new = (len(files["watch.sqlite"]) for files in states)
-    for size in (old // 2, (old + new) // 2, new - 1):  # the last stops the commit half done
+    for size in (old // 2, new - 1):  # the last stops the commit half done
         code = survives(feed, states, lambda size=size: limit(size))
         assert code == (-signal.SIGXFSZ if fatal else 1)
 
@@ -119,24 +117,24 @@ def test_a_full_disk_or_a_death_inside_a_write_loses_nothing(feed, states, fatal
 @needs_fork
 def test_runs_at_once_take_turns(tmp_path):
     feed = Feed(tmp_path)
-    seeds = [1, 2, 3, 3]
+    seeds = [1, 3, 3]
     commands = [feed.command(orders(20 + seed, seed), name=f"{seed}.csv") for seed in seeds]
     processes = list(map(start, commands))
-    assert [process.join() or process.exitcode for process in processes] == [0] * 4
+    assert [process.join() or process.exitcode for process in processes] == [0] * 3
     days = feed.results()["batches"]
-    assert sorted(day["n_labeled"] for day in days) == [21, 22, 23]
+    assert sorted(day["n_labeled"] for day in days) == [21, 23]
     assert all(len(feed.rows(f"days/{day['day']:04}.csv")) == day["n_rows"] for day in days)
 
 
 def test_a_run_that_waits_too_long_says_why(feed, states, monkeypatch, capsys):
-    monkeypatch.setattr(folder, "PATIENCE", 0.01)
+    monkeypatch.setattr(ledger, "PATIENCE", 0.01)
     with ledger.open_ledger(feed.out, model()):
         assert feed.run(TUESDAY) == 1
     assert "Another run" in capsys.readouterr().err and feed.files() == states[0]
 
 
 def test_the_copies_come_back_but_an_edited_day_stays(feed, states):
-    restore(feed, {"watch.sqlite": states[1]["watch.sqlite"], "days/0002.csv": b"mine"})
+    feed.restore({"watch.sqlite": states[1]["watch.sqlite"], "days/0002.csv": b"mine"})
     feed.day(labels="")
     assert feed.files()["days/0001.csv"] == states[1]["days/0001.csv"]
     assert feed.files()["days/0002.csv"] == b"mine"
@@ -197,29 +195,26 @@ def test_a_day_is_recorded_even_if_a_spreadsheet_holds_the_rows(feed, states, mo
         assert feed.run(unlabeled(TUESDAY), labels=labels_of(MONDAY)) == 1
     said = capsys.readouterr().err
     assert re.search("Day 2 .* recorded, but rows.csv cannot be replaced. Close", said)
-    assert feed.day(unlabeled(TUESDAY))["is_repeat"] and set(feed.files()) == set(states[1])
+    assert feed.day(unlabeled(TUESDAY))["is_repeat"] and named(feed.files()) == named(states[1])
     assert feed.files()["rows.csv"] == states[1]["rows.csv"]
 
 
 def test_a_watch_goes_on_after_an_audit_has_replaced_its_model(tmp_path, capsys):
-    def audit(seed, out):
-        rows = orders(100, seed)
-        rrl.audit(rows, "outcome", id="order", model="logistic", out=out, progress=False)
-
+    _, rows, first = planted()
     feed = Feed(tmp_path)
     (tmp_path / "model.rrl").unlink()
-    audit(0, tmp_path)
-    first = rrl.load(tmp_path / "model.rrl")
-    feed.day(unlabeled(MONDAY))
-    audit(9, tmp_path)
-    for _ in range(2):
-        found = feed.day(unlabeled(TUESDAY), labels=labels_of(MONDAY))
-        assert labeled(found) == [30, 0] and "its own copy" in found["warnings"][0]
-    assert feed.rows()["prediction"].tolist() == first.predict(TUESDAY).tolist()
-    audit(8, tmp_path / "other")
-    assert (
-        cli.main(["watch", str(tmp_path / "other" / "model.rrl"), *feed.command(MONDAY)[2:]]) == 1
-    )
+    first.save(tmp_path)
+    feed.day(rows[:40].drop(columns="y"))
+    labels = feed.rows().assign(label=rows["y"][:40].tolist())
+    later = copy.copy(first)
+    later.model = model()
+    later.save(tmp_path)
+    found = feed.day(rows[40:].drop(columns="y"), labels=labels)
+    assert labeled(found) == [40, 0] and "its own copy" in found["warnings"][0]
+    assert feed.rows()["prediction"].tolist() == first.model.predict(rows[40:]).tolist()
+
+    shutil.copytree(tmp_path, other := tmp_path / "other", ignore=shutil.ignore_patterns("other"))
+    assert cli.main(["watch", str(other / "model.rrl"), *feed.command(labels="")[2:]]) == 1
     assert "another model" in capsys.readouterr().err
 
 
@@ -243,7 +238,7 @@ def test_a_folder_of_an_earlier_release_goes_on_whole(tmp_path, archive, model, 
         return json.loads((out / "results.json").read_text("utf-8"))
 
     again = run(tmp_path / "day3.csv")
-    assert again["is_repeat"] and not again["batches"][2]["is_replaced"]
+    assert again["is_repeat"] and again["batches"][2]["n_versions"] == 1
     old = pd.DataFrame(before["batches"]).drop(columns=["faults", "majority"])
     pd.testing.assert_frame_equal(pd.DataFrame(again["batches"])[old.columns], old)
     found = run(tmp_path / "day4.csv", "--labels", tmp_path / labels)

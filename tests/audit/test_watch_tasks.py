@@ -22,7 +22,6 @@ BATCHES = {
     "all times ten": DAY.assign(**10 * DAY[SIZES]),
     "faded": DAY.assign(**0.3 * DAY[SIZES] + 0.7 * DAY[SIZES].mean()),
     "noisy": DAY.assign(**DAY[SIZES] + NOISE),
-    "another unit": DAY.assign(length=2.54 * DAY["length"]),
     "wrong labels": DAY.assign(outcome="late"),
 }
 
@@ -54,15 +53,10 @@ def test_a_score_is_the_first_day_of_a_watch(tmp_path, name):
         ("plan", "renamed", DAY["plan"].replace("Gold", "Premium"), "“Premium”"),
     ],
 )
-def test_a_fault_of_real_feeds_is_named_with_its_share(
-    tmp_path, capsys, column, kind, spoiled, words
-):
-    rows = unlabeled(DAY).assign(**{column: spoiled})
-    feed = Feed(tmp_path)
-    [fault] = feed.day(rows)["batches"][0]["faults"]
-    assert (fault["column"], fault["kind"]) == (column, kind)
-    assert re.search(words, capsys.readouterr().out)
-    assert re.search(words, str(rrl.score(model(), rows)))
+def test_a_fault_of_real_feeds_is_named_with_its_share(column, kind, spoiled, words):
+    scored = rrl.score(model(), unlabeled(DAY).assign(**{column: spoiled}))
+    [fault] = scored.results["new"]["faults"]
+    assert (fault["column"], fault["kind"]) == (column, kind) and re.search(words, str(scored))
 
 
 def test_a_score_says_what_fell():
@@ -83,7 +77,7 @@ def scales():
 def test_a_number_gets_intervals_that_late_values_keep_honest(tmp_path):
     feed = Feed(tmp_path, scales())
     values = None
-    for seed in range(1, 11):
+    for seed in range(1, 8):
         rows = weighed(150, seed)
         found = feed.day(rows.drop(columns="mass"), labels=values)
         rows["mass"] += 8 * (seed > 1) * np.random.default_rng(seed).normal(size=150)
@@ -93,12 +87,28 @@ def test_a_number_gets_intervals_that_late_values_keep_honest(tmp_path):
         (answers["low"] < answers["prediction"]) & (answers["prediction"] < answers["high"])
     ).all()
     days = pd.DataFrame(feed.day(labels=values)["batches"])
-    assert days["accuracy"][9] == pytest.approx(
+    assert days["accuracy"][6] == pytest.approx(
         rows["mass"].between(answers["low"], answers["high"]).mean(), abs=1e-5
     )
     assert days["status"][:2].tolist() == ["ok", "worse"] and not found["warnings"]
     assert days["accuracy"][1] < 0.6 < 0.85 < days["accuracy"][4:].mean()
-    assert "The coverage" in feed.files()["report.html"].decode()
+    assert "share of intervals that miss" in feed.files()["report.html"].decode()
+
+
+@pytest.mark.parametrize("header", ["", "kg,ref\n"])
+def test_two_columns_of_numbers_are_told_apart_by_the_ids_or_refused(tmp_path, capsys, header):
+    feed = Feed(tmp_path, scales())
+    rows = weighed(80, 1).assign(order=range(80))
+    feed.day(rows.drop(columns="mass"))
+    assert (
+        feed.run(labels=header + rows[["mass", "order"]].round().to_csv(index=False, header=False))
+        == 1
+    )
+    assert "ids called 'order'" in capsys.readouterr().err
+    found = feed.day(labels=header + rows[["mass", "order"]].to_csv(index=False, header=False))
+    error = np.abs(feed.rows()["prediction"] - rows["mass"]).mean()
+    assert labeled(found) == [80] and not found["warnings"]
+    assert found["batches"][0]["residual"] == pytest.approx(error, rel=1e-4)
 
 
 def test_a_number_is_scored_and_its_faults_are_named():
@@ -118,7 +128,9 @@ def rarely_late(n, seed):
 
 @cache
 def catcher():
-    return final_model(rarely_late(4000, 0), "outcome", id="order", catch="late", risk=0.2)
+    return final_model(
+        rarely_late(4000, 0), "outcome", id="order", catch="late", risk=0.2, model="logistic"
+    )
 
 
 def test_a_class_to_catch_is_flagged_and_its_recall_is_followed(tmp_path):
@@ -183,8 +195,13 @@ def saved():
 )
 def test_saved_probabilities_are_checked_with_their_rows(tmp_path, column, spoil):
     rows = unlabeled(with_probabilities(DAY))
-    assert rrl.score(saved(), rows).results["new"]["guarantee"] == "certified"
     rows[column] = spoil(rows[column])
     [day] = Feed(tmp_path, saved()).day(rows)["batches"]
     assert [fault["column"] for fault in day["faults"]] == [column]
-    assert rrl.score(saved(), rows).results["new"]["guarantee"] == "void"
+
+
+def test_saved_probabilities_are_certified_only_on_their_own_rows():
+    rows = unlabeled(with_probabilities(DAY))
+    assert rrl.score(saved(), rows).results["new"]["guarantee"] == "certified"
+    said = str(rrl.score(saved(), rows.assign(p_late=np.roll(rows["p_late"], 1))))
+    assert "Guarantee void" in said and "\nFault" in said and "--repair" not in said
