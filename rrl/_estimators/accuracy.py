@@ -1,5 +1,6 @@
 """Estimate the accuracy on a batch that has no labels."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from rrl._batch import LEAST_ROWS, Assessment, Profile, assess
 from rrl._batch.assessment import MANY
-from rrl._batch.faults import undone
+from rrl._batch.faults import undo
 from rrl._checks import Array
 from rrl._estimators.expert import RowClassifier
 from rrl._signal.conditions import BUILT_IN
@@ -47,14 +48,19 @@ class Opinion(NamedTuple):
 
 
 def estimate(
-    model: RowClassifier, X: Any, answers: Array | None, profile: Profile, reference: Profile
+    classifier_of: Callable[[Any], RowClassifier],
+    X: Any,
+    answers: Array | None,
+    profile: Profile,
+    reference: Profile,
 ) -> AccuracyEstimate:
     """The mean probability of the `answers`, or of the model's own, given the repaired table `X`.
 
     Faults are sought against the `reference`, and `profile` is that of the training rows. A doubt
     may be a fault, and a fault that is not gross may be real, so the interval spans each reading.
     """
-    given = _opinion(model, profile.columns.read(X))
+    model = classifier_of(X)
+    given = _opinion(model)
     ours = given.proba.argmax(axis=1)
     answers = ours if answers is None else answers
     # A taught shift needs no repair.
@@ -65,9 +71,9 @@ def estimate(
     prior = np.exp(model.encoder.mixture.log_prior)
     estimates = []
     for reading in dict.fromkeys(map(tuple, (batch.faults, gross, [*batch.faults, *doubts]))):
-        rows = undone(profile.columns, X, reading)
-        opinion = _opinion(model, rows) if reading else given
-        accuracy, low, high = _interval(opinion, rows, answers, profile, prior)
+        model = classifier_of(undo(profile.columns, X, reading))
+        opinion = _opinion(model) if reading else given
+        accuracy, low, high = _interval(opinion, model.rows, answers, profile, prior)
         # Another model may know what ours does not, and so be right in just the rows where we err.
         high += min(np.mean(answers != ours), 1 - opinion.proba.max(axis=1).mean()) / 2
         margin = REPAIRED if reading else unchecked
@@ -121,12 +127,12 @@ def class_mix(proba: Array, prior: Array) -> Array:
     return mix
 
 
-def _opinion(model: RowClassifier, rows: Array) -> Opinion:
-    parts = [_of_chunk(model, rows, *chunk) for chunk in model.encoder.posteriors(rows)]
+def _opinion(model: RowClassifier) -> Opinion:
+    parts = [_of_chunk(model, *chunk) for chunk in model.encoder.posteriors(model.rows)]
     return Opinion(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _of_chunk(model: RowClassifier, X: Array, chunk: slice, posterior: Posterior) -> Opinion:
+def _of_chunk(model: RowClassifier, chunk: slice, posterior: Posterior) -> Opinion:
     """A condition explains no row that is fainter or farther than nearly all its held-out rows."""
     unexplained = np.ones(len(posterior.X), dtype=bool)
     noisy, scarcity, caution, taught = np.zeros((4, len(posterior.X)))
@@ -143,4 +149,4 @@ def _of_chunk(model: RowClassifier, X: Array, chunk: slice, posterior: Posterior
         scarcity += weights / pool.baseline.n_rows
         caution[rows] += weights[rows] * (1 - pool.relative_gain(fit.gain))
         taught += weights * (condition.name not in BUILT_IN)
-    return Opinion(model.answer(X, chunk, posterior), unexplained, noisy, scarcity, caution, taught)
+    return Opinion(model.answer(chunk, posterior), unexplained, noisy, scarcity, caution, taught)

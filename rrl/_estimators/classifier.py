@@ -193,7 +193,7 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
                 labels = self._fit_expert(X, labels, with_graph=graph is not None)
             self._graph = GraphModel()
             if graph is not None:
-                self._graph.fit(self._classifier(X, rows), rows, graph, labels, seed)
+                self._graph.fit(self._classifier(X), graph, labels, seed)
         self.scaling_ = trained.scaling
         self.group_trust_ = trained.trusts["group"]
         self.causal_trust_ = trained.trusts["causal"]
@@ -250,14 +250,13 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
         are answered by a model that was fitted and calibrated without a graph. On the very rows and
         graph of `fit`, the neighbours' known labels may be used too.
         """
-        rows = self._validate(X)
-        return self._graph.predict_proba(self._classifier(X, rows), rows, graph)
+        model = self._classifier(X)
+        return self._graph.predict_proba(model, graph)
 
     def predict(self, X: ArrayLike, *, graph: Graph | None = None) -> Array:
         """The most probable class of each row, or what the `estimator`'s own rule says of it."""
-        rows = self._validate(X)
-        model = self._classifier(X, rows)._replace(vote=True)
-        return self.classes_[self._graph.predict_proba(model, rows, graph).argmax(axis=1)]
+        model = self._classifier(X)._replace(vote=True)
+        return self.classes_[self._graph.predict_proba(model, graph).argmax(axis=1)]
 
     def score(
         self,
@@ -299,8 +298,7 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
         answers = None
         if predicted is not None:
             answers = inputs.known_classes(predicted, "predicted", self.classes_, len(rows))
-        model = self._classifier(X, rows)
-        return estimate(model, X, answers, self._profile, self._reference(reference))
+        return estimate(self._classifier, X, answers, self._profile, self._reference(reference))
 
     def encode(self, X: ArrayLike, *, graph: Graph | None = None) -> Gaussians:
         """The posterior of each row's clean signal.
@@ -313,8 +311,8 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
         With a trusted `graph` the rows are then fused, and describe what a row shares with its
         neighbours: compare them with the fused encoding of clean rows, not with those rows.
         """
-        rows = self._validate(X)
-        return restore(self._encoder, self._graph.encode(self._classifier(X, rows), rows, graph))
+        model = self._classifier(X)
+        return restore(model.encoder, self._graph.encode(model, graph))
 
     def edge_trust(self, X: ArrayLike, graph: Graph) -> Array:
         """The probability that each edge is real and not random, in the order of ``graph.edges``.
@@ -322,12 +320,13 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
         It needs no labels. If `fit` trusted a graph, edges are judged by what was learned there,
         and otherwise against the rest of `graph`.
         """
-        rows = self._validate(X)
-        return self._graph.edge_trust(self._classifier(X, rows), rows, graph)
+        model = self._classifier(X)
+        return self._graph.edge_trust(model, graph)
 
-    def _classifier(self, X: Any, rows: Array) -> RowClassifier:
-        """The classifier of single rows, for the table `X` whose matrix is `rows`."""
-        return RowClassifier(self._encoder, self._experts, self._estimator, self._imputer(X))
+    def _classifier(self, X: Any) -> RowClassifier:
+        """The classifier of the single rows of `X`."""
+        imputer = self._imputer(X)
+        return RowClassifier(self._encoder, self._experts, self._estimator, imputer, imputer.rows)
 
     def _fit_expert(self, X: Any, labels: Labels, *, with_graph: bool) -> Labels:
         """Fit the estimator. The `labels` get the held-out answers that a graph must beat."""

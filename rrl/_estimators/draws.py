@@ -64,17 +64,15 @@ class Imputer(NamedTuple):
         """Those of each chunk of the table."""
         for chunk, posterior in self.encoder.posteriors(self.rows):
             weights = blame(self.encoder, posterior).weights
-            yield self.draw(self.rows, chunk, posterior, weights)
+            yield self.draw(chunk, posterior, weights)
 
-    def draw(
-        self, X: Array, chunk: slice, posterior: Posterior, weights: Array, wanted: Any = True
-    ) -> Draws:
-        """The draws of the `wanted` rows in a `chunk` of `X`, under `weights` on the hypotheses.
+    def draw(self, chunk: slice, posterior: Posterior, weights: Array, wanted: Any = True) -> Draws:
+        """The draws of the `wanted` rows in a `chunk`, under `weights` on the hypotheses.
 
-        `X` is the table's matrix, or a repair of it. A gap is kept if the estimator was trained
-        with more gaps in its column than the row has lost in columns that had none.
+        A gap is kept if the estimator was trained with more gaps in its column than the row has
+        lost in columns that had none.
         """
-        X = X[chunk]
+        X = self.rows[chunk]
         gaps = np.isnan(X)
         unusual = np.mean(gaps & (self.gap_shares == 0), axis=1, keepdims=True)
         kept = gaps & (self.gap_shares > unusual)
@@ -87,10 +85,9 @@ class Imputer(NamedTuple):
             rows[damaged[owners]] = np.concatenate(self._sample(X, posterior, weights, at))
             rows[kept[owners]] = np.nan
 
-        owners += chunk.start
         # A gap that is kept is written too, as it may have been an unseen level.
-        changed = (rows != self.rows[owners]) & (self.columns.categorical | ~np.isnan(rows))
-        table = self.columns.write(_frames.take(self.table, owners), rows, changed)
+        changed = (rows != X[owners]) & (self.columns.categorical | ~np.isnan(rows))
+        table = self.columns.write(_frames.take(self.table, chunk.start + owners), rows, changed)
         return Draws(rows, self.columns.as_fitted(table), counts[counts > 0])
 
     def _sample(
@@ -154,13 +151,14 @@ def _gaussian_draws(encoder: Encoder, posterior: Posterior, weights: Array, at: 
         component = quantiles_of(likelihood.components, for_component)[row, draw]
         (r, j), pair = np.unique([row, component], axis=1, return_inverse=True)
         blocks = conditionals(encoder.mixture, condition, X[r], faults[r], j)
-        drawn = np.concatenate([_drawn(z) for _, z in blocks])[pair.ravel(), draw]
+        drawn = np.concatenate([_draws_from(z) for _, z in blocks])[pair.ravel(), draw]
         sound = (faults[row] == 0) & (condition.name in ("clean", "broken"))
         draws[i, draw] = np.where(sound, np.nan, drawn)
     return draws
 
 
-def _drawn(z: Conditional) -> Array:
+def _draws_from(z: Conditional) -> Array:
+    """(rows, draws, m), by the same standard normal numbers in each row."""
     _, rank, m = z.axes.shape
     along_axes, in_cells = np.split(special.ndtri(_shares(rank + m)), [rank], axis=1)
     return z.mean[:, None] + z.deviations(along_axes, in_cells)

@@ -13,11 +13,9 @@ from rrl._checks import Array
 from rrl._estimators import foreign
 from rrl._estimators.draws import Imputer
 from rrl._estimators.pool import Experts
-from rrl._gaussians import Gaussians
 from rrl._signal.blame import blame
 from rrl._signal.conditions import BUILT_IN
 from rrl._signal.encoder import Encoder
-from rrl._signal.encoding import denoise
 from rrl._signal.posterior import Posterior
 
 LEAST = 1e-6  # a floor on probabilities, so that neither expert can veto a class
@@ -33,21 +31,22 @@ class EstimatorExpert(NamedTuple):
 
 
 class RowClassifier(NamedTuple):
-    """The classifier without a graph, for the `imputer`'s table. Its methods take a matrix."""
+    """The classifier without a graph, for one table."""
 
     encoder: Encoder
     experts: Experts
     user: EstimatorExpert | None
     imputer: Imputer
+    rows: Array  # the table's matrix
     vote: bool = False  # whether to give the shares of an estimator's own rule, if it has one
 
-    def answer(self, X: Array, chunk: slice, posterior: Posterior) -> Array:
-        """The probabilities of a `chunk` of `X`."""
+    def answer(self, chunk: slice, posterior: Posterior) -> Array:
+        """The probabilities of a `chunk` of the rows."""
         if self.user is None:
             return self.experts.predict_proba(self.encoder, posterior)
         estimator, weights, own_rule = self.user
         blamed = blame(self.encoder, posterior).weights
-        draws = self.imputer.draw(X, chunk, posterior, blamed)
+        draws = self.imputer.draw(chunk, posterior, blamed)
         ask = foreign.votes if self.vote and own_rule else foreign.probabilities
         theirs = ask(estimator, draws.table)
         if weights is None and not self.encoder.taught:
@@ -60,18 +59,12 @@ class RowClassifier(NamedTuple):
         taught = [hypothesis.condition.name not in BUILT_IN for hypothesis in posterior.hypotheses]
         return np.where(np.c_[taught @ blamed] > 0.5, ours, draws.mean(theirs))
 
-    def predict_proba(self, X: Array) -> Array:
+    def predict_proba(self) -> Array:
         parts = []
-        for chunk, posterior in self.encoder.posteriors(X):
-            parts.append(self.answer(X, chunk, posterior))
+        for chunk, posterior in self.encoder.posteriors(self.rows):
+            parts.append(self.answer(chunk, posterior))
             del posterior  # or two would be alive at once
         return np.vstack(parts)
-
-    def coordinates(self, X: Array) -> Array:
-        return self.encoder.coordinates(X)
-
-    def denoise(self, X: Array) -> Gaussians:
-        return denoise(self.encoder, X)
 
 
 def has_own_rule(estimator: Any, table: Any) -> bool:

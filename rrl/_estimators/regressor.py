@@ -1,7 +1,6 @@
 """The regressor that knows when not to trust itself."""
 
 import warnings
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -158,14 +157,13 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
         parts = []
         for chunk, posterior in self._encoder.posteriors(imputer.rows):
             blamed = blame(self._encoder, posterior)
-            draw = partial(imputer.draw, imputer.rows, chunk, posterior)
-            draws = draw(blamed.weights)
+            draws = imputer.draw(chunk, posterior, blamed.weights)
             prediction = draws.mean(foreign.numbers(self._model, draws.table))
             # What the interval must hold: the prediction, and the ends under either reading.
             ends = self._intervals.ends(draws, self._twin, level)
             held = np.vstack([prediction, ends, ends])
             if blamed.doubtful.any():
-                other = draw(blamed.other, blamed.doubtful)
+                other = imputer.draw(chunk, posterior, blamed.other, blamed.doubtful)
                 held[3:, blamed.doubtful] = self._intervals.ends(other, self._twin, level)
             parts.append([prediction, held.min(axis=0), held.max(axis=0)])
         return np.hstack(parts)

@@ -86,7 +86,7 @@ def test_the_estimate_judges_the_answers_of_another_model(model):
     _, _, high = model.estimate_accuracy(X, Y)  # no model is as good, but one may beat ours
     assert high > model.estimate_accuracy(X).accuracy + 0.02
     assert model.estimate_accuracy(batch, model.predict(batch)) == model.estimate_accuracy(batch)
-    with pytest.raises(ValueError, match="a label for each of 400 rows"):
+    with pytest.raises(ValueError, match="400 rows, but predicted has shape"):
         model.estimate_accuracy(X, Y[:10])
     with pytest.raises(ValueError, match="unknown labels, such as \\['maybe'\\]"):
         model.estimate_accuracy(X, ["maybe"] * len(X))

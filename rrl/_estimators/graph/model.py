@@ -14,6 +14,7 @@ from rrl._estimators.graph.labels import KnownLabels, Labels
 from rrl._estimators.graph.regression import weigh_views
 from rrl._estimators.graph.views import Nodes, ViewModel, Views
 from rrl._gaussians import Gaussians
+from rrl._signal.encoding import denoise
 from rrl._structure.fuse import fuse
 from rrl._structure.graph import Graph, check_graph
 
@@ -39,7 +40,7 @@ class GraphModel:
     transductive: Head | None = None
     labels: KnownLabels | None = None
 
-    def fit(self, base: RowClassifier, X: Array, graph: Graph, labels: Labels, seed: int) -> Self:
+    def fit(self, base: RowClassifier, graph: Graph, labels: Labels, seed: int) -> Self:
         if not labels.folds:
             message = "The graph is ignored: to earn trust it needs a class with two labelled rows."
             warnings.warn(message, stacklevel=3)
@@ -47,39 +48,39 @@ class GraphModel:
             return self
         proba = labels.held_out
         if graph.degrees()[labels.nodes].any():
-            proba = self._fit_heads(base, X, graph, labels, np.random.default_rng([seed, 2]))
+            proba = self._fit_heads(base, graph, labels, np.random.default_rng([seed, 2]))
         right = np.argmax([proba, labels.held_out], axis=2) == labels.codes[labels.held]
         self.scores = dict(zip(["with", "without"], right.mean(axis=1).tolist(), strict=True))
         return self
 
-    def predict_proba(self, base: RowClassifier, X: Array, graph: Graph | None) -> Array:
-        plain = base.predict_proba(X)
-        if graph is None or (views := self._views(base, X, graph)) is None:
+    def predict_proba(self, base: RowClassifier, graph: Graph | None) -> Array:
+        plain = base.predict_proba()
+        if graph is None or (views := self._views(base, graph)) is None:
             return plain
-        return self._answer(X, views, self.fusion.transform(views), plain)
+        return self._answer(base.rows, views, self.fusion.transform(views), plain)
 
-    def encode(self, base: RowClassifier, X: Array, graph: Graph | None) -> Gaussians:
-        z = base.denoise(X)
-        if graph is None or (views := self._views(base, X, graph)) is None:
+    def encode(self, base: RowClassifier, graph: Graph | None) -> Gaussians:
+        z = denoise(base.encoder, base.rows)
+        if graph is None or (views := self._views(base, graph)) is None:
             return z
         floor = views.model.rows.unit**2
         return fuse(z, views.graph, self.fusion.strength / floor, floor=floor)
 
-    def edge_trust(self, base: RowClassifier, X: Array, graph: Graph) -> Array:
+    def edge_trust(self, base: RowClassifier, graph: Graph) -> Array:
         """The trust that the fusion uses. If there is no fusion, it is learned from `graph`."""
-        check_graph(graph, len(X))
+        check_graph(graph, len(base.rows))
         if not len(graph.edges):
             return np.empty(0)
-        model = self.view_model or ViewModel.fit(base, X, graph, 0, np.random.default_rng(0))[0]
-        return model.edges.score(Nodes(model.rows, base, X, graph).profiles)
+        model = self.view_model or ViewModel.fit(base, graph, 0, np.random.default_rng(0))[0]
+        return model.edges.score(Nodes(model.rows, base, graph).profiles)
 
     def _fit_heads(
-        self, base: RowClassifier, X: Array, graph: Graph, labels: Labels, rng: np.random.Generator
+        self, base: RowClassifier, graph: Graph, labels: Labels, rng: np.random.Generator
     ) -> Array:
         """Keep each head that improves the predictions. Returns the best held-out probabilities."""
         sample = labels.sample(rng)
         n_features = min(len(sample.nodes) // _LABELS_A_FEATURE, _MAX_FEATURES)
-        view_model, views = ViewModel.fit(base, X, graph, n_features, rng)
+        view_model, views = ViewModel.fit(base, graph, n_features, rng)
         unfused = Fusion.fit(views, sample, strengths=(0.0,))[1][sample.nodes]
         fusion, fused = Fusion.fit(views, sample, STRENGTHS)
         columns = [fused[sample.nodes], *views.surroundings(sample.nodes)]
@@ -98,9 +99,11 @@ class GraphModel:
         self.inductive = inductive.head
         if best is not inductive:
             self.transductive = best.head
-            self.labels = KnownLabels.of(X, graph, labels.nodes, labels.targets)
+            self.labels = KnownLabels.of(base.rows, graph, labels.nodes, labels.targets)
         if np.ptp(labels.weights) == 0:  # otherwise the weights say what the shares should be
-            shift = _share_shift(self._answer(X, views, fused, base.predict_proba(X)), labels)
+            shift = _share_shift(
+                self._answer(base.rows, views, fused, base.predict_proba()), labels
+            )
             for head in filter(None, [self.inductive, self.transductive]):
                 head.intercept += shift
         return best.held_out
@@ -111,12 +114,12 @@ class GraphModel:
             head, votes = self.transductive, [views.votes(self.labels.nodes, self.labels.targets)]
         return head.predict_proba(views, fused, votes, plain) if head else plain
 
-    def _views(self, base: RowClassifier, X: Array, graph: Graph) -> Views | None:
+    def _views(self, base: RowClassifier, graph: Graph) -> Views | None:
         """What `graph` shows of each row, or None if there is no trust in a graph."""
-        check_graph(graph, len(X))
+        check_graph(graph, len(base.rows))
         if self.scores is None:
             warnings.warn("The graph is ignored, because fit had none.", stacklevel=4)
-        return self.view_model.views(base, X, graph) if self.view_model else None
+        return self.view_model.views(base, graph) if self.view_model else None
 
 
 def _cross_fitted_votes(views: Views, labels: Labels, rng: np.random.Generator) -> Array:

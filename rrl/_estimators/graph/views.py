@@ -24,10 +24,10 @@ _UNLIKE = 0.25  # a change in the agreement, beyond chance, at which a graph get
 class Nodes:
     """The rows of a graph, each shrunk toward the center by its noise and its gaps."""
 
-    def __init__(self, trust: RowTrust, base: RowClassifier, X: Array, graph: Graph) -> None:
+    def __init__(self, trust: RowTrust, base: RowClassifier, graph: Graph) -> None:
         self.graph = graph
-        self.rows, self.precision = trust.read(base.coordinates(X))
-        self.precision *= 1 - np.isnan(X).mean(axis=1)
+        self.rows, self.precision = trust.read(base.encoder.coordinates(base.rows))
+        self.precision *= 1 - np.isnan(base.rows).mean(axis=1)
         self.rows *= self.precision[:, None]
         self.leading = self.rows[:, :WIDE_RANK].astype(np.float32)
         self.profiles = Profiles(self.leading, graph)
@@ -60,14 +60,14 @@ class ViewModel:
     def fit(
         cls,
         base: RowClassifier,
-        X: Array,
         graph: Graph,
         n_projections: int,
         rng: np.random.Generator,
     ) -> tuple[Self, "Views"]:
         """The fitted model, and its views of this graph."""
-        row_trust = RowTrust.fit(base.coordinates(X[rng.permutation(len(X))[:SAMPLE]]))
-        nodes = Nodes(row_trust, base, X, graph)
+        some = base.rows[rng.permutation(len(base.rows))[:SAMPLE]]
+        row_trust = RowTrust.fit(base.encoder.coordinates(some))
+        nodes = Nodes(row_trust, base, graph)
         degrees = graph.degrees()
         d = nodes.leading.shape[1]
         model = cls(
@@ -81,9 +81,9 @@ class ViewModel:
         )
         return model, Views(model, nodes)
 
-    def views(self, base: RowClassifier, X: Array, graph: Graph) -> "Views":
+    def views(self, base: RowClassifier, graph: Graph) -> "Views":
         """The views of any graph, with a warning if it is unlike the first."""
-        nodes = Nodes(self.rows, base, X, graph)
+        nodes = Nodes(self.rows, base, graph)
         ratio = graph.degrees().mean() / self.degree
         agreement, error = nodes.agreement()
         tolerance = _UNLIKE * abs(self.agreement) + 3 * error
