@@ -107,11 +107,9 @@ class PredictionSets(ClassGuarantee):
     def _caution(self, rows: Labelled, cuts: Array) -> str | None:
         """What the promise lacks or hides, as seen on the calibration rows."""
         if (full := np.isinf(cuts)).any():
-            names = rows.names
-            where = "" if names is None else f" in {listed(names[full.any(axis=1)].tolist())}"
-            held = (
-                rows.scores.classes[full.any(axis=0)].tolist() if self.per_class else "every label"
-            )
+            where = "" if rows.names is None else f" in {listed(rows.names[full.any(axis=1)])}"
+            classes = rows.scores.classes
+            held = listed(classes[full.any(axis=0)]) if self.per_class else "every label"
             return (
                 f"{coverage_needs(self.coverage)}{' of each class' * self.per_class} to calibrate, "
                 f"and enough labels that the model knows. So sets{where} always hold {held}."

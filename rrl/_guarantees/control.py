@@ -76,7 +76,7 @@ def weighted_rows(ledger: Ledger, half_life: float) -> tuple[Array, Array]:
     rows = labeled(ledger.rows)
     batches = rows["batch"]
     weights = weights[batches] * np.where(rows["accepted"], 1, tally.flag_weight[batches])
-    counts = weights > 1e-3
+    counts = weights > 1 / SAMPLE
     return rows[counts], weights[counts]
 
 

@@ -247,7 +247,7 @@ class SelectiveClassifier(ClassGuarantee):
     def _cautions(self, rows: Labelled, cuts: Array, differs: Array) -> Iterator[str]:
         """What the certificate lacks or hides, as seen on the clean calibration rows."""
         if (shut := cuts == np.inf).any():
-            where = "" if rows.names is None else f" in {listed(rows.names[shut].tolist())}"
+            where = "" if rows.names is None else f" in {listed(rows.names[shut])}"
             each = " of each class" * self.per_class
             hint = f" The lowest risk that could be certified is {self.lowest_risk_}."
             yield (

@@ -52,8 +52,9 @@ def hashed(values: Any) -> Array:
     return pd.util.hash_array(np.fromiter(map(str, values), object), categorize=False)
 
 
-def listed(names: list[Any]) -> str:
-    """The first few names, and how many more there are."""
+def listed(values: Any) -> str:
+    """The first few distinct values, and how many more there are."""
+    names = pd.Series(values, dtype=object).unique().tolist()
     more = len(names) - MOST_LISTED
     return f"{names[:MOST_LISTED]} and {more:,} more" if more > 0 else str(names)
 

@@ -120,7 +120,7 @@ class Ledger:
         for where, repeated in repeats.items():
             if len(repeated):
                 raise ValueError(
-                    f"The ids {listed(pd.unique(repeated).tolist())} are repeated from {where} "
+                    f"The ids {listed(repeated)} are repeated from {where} "
                     "batch, so a late label could not find its row. Nothing was scored. To score "
                     "a batch again, pass its number as replaces=."
                 )

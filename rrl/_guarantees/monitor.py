@@ -138,12 +138,10 @@ class Monitor(Guarantee):
         labels = label_numbers(as_values(y, "y", len(first.prediction)), first.classes)
         if np.isnan(labels).any():
             raise ValueError("y contains NaN, None or empty text. Leave those rows out of X and y.")
-        if first.classes is None:
-            strata = quantile_bins(labels, 4)
-        else:
+        if first.classes is not None:
             check_labels(labels, first.classes)
             check_scores(self.model, X, None, first)
-            strata = np.unique(labels, return_inverse=True)[1]
+        strata = quantile_bins(labels, 4) if first.classes is None else labels
         profile = profile or feed.profile_of(X, strata, self.model, asking)
         self._start(first, labels, threshold)
         self._remember(None, X, before)

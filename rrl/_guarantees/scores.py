@@ -16,7 +16,6 @@ DECIMALS = 9  # of the log-odds, so that equal rows tie
 # That is several times the rounding of a model that works in float32.
 SLACK = 1e-5
 ROUNDING = 1e-3  # how far float16 or a few decimals may take a probability outside 0 to 1
-EXACT_SUM = 1e-6  # probabilities that sum to 1 this closely tell 1 - p better than p does
 ROUNDS_TO_ONE = 54 * np.log(2)  # the log-odds beyond which a float64 probability is 1
 SATURATED = 750.0  # beyond the log-odds of any probability but 0 and 1
 MOST_DISAGREEMENT = 1 / 3  # between `predict` and the top score, if the scores are one a class
@@ -77,10 +76,10 @@ def differs_from_predict(model: Any, X: Any, graph: Graph | None, scores: ClassS
 
 
 def _log_odds(proba: Array) -> Array:
-    """log(p / (1 - p)). Near 1, the other classes' sum stands in for 1 - p, which is rounded."""
+    """log(p / (1 - p)). Near 1 the other classes' sum is less rounded than 1 - p, if it is that."""
     likely = proba > 0.5
     rest = np.where(likely, 0, proba).sum(axis=1, keepdims=True)
-    exact = likely & (np.abs(proba + rest - 1) < EXACT_SUM)
+    exact = likely & (np.abs(proba + rest - 1) < SLACK)
     return np.log(proba) - np.log(np.where(exact, rest, 1 - proba))
 
 
@@ -88,8 +87,8 @@ def _margins(model: Any, X: Any, graph: Graph | None, proba: Array) -> Array:
     """Each class's lead over its best rival, by the least rounded scores that the model offers."""
     method = getattr(model, "decision_function", getattr(model, "predict_log_proba", None))
     raw = method(X, **graph_options(graph)) if method else np.log(proba)
-    raw = np.nan_to_num(raw, posinf=1e100, neginf=-1e100).astype(float)
-    raw = raw if raw.ndim > 1 else np.c_[-raw, raw]
+    raw = np.nan_to_num(raw).astype(float)
+    raw = raw if raw.ndim > 1 else np.c_[0 * raw, raw]
     if raw.shape != proba.shape:
         return np.zeros(proba.shape)
     second, best = np.sort(raw).T[-2:, :, None]

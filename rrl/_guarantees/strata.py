@@ -15,7 +15,7 @@ from rrl._guarantees.scores import ClassScores, check_scores, read_scores
 from rrl._labels import check_index, class_numbers, select_labels
 from rrl._structure.graph import Graph
 
-RARE = 1 / 3  # a class is rare with fewer rows than this share of the largest class's
+FAR = 3  # the factor by which a rare class is smaller, and a neglected one is missed more often
 NEGLECT_LEVEL = 0.05  # the chance of calling some class neglected by luck
 
 
@@ -33,13 +33,10 @@ class Labelled(NamedTuple):
         return np.bincount(self.truth[rows & (self.truth >= 0)], minlength=len(self.scores.classes))
 
     def neglected(self, tried: Any, missed: Array, rate: float) -> list[Any]:
-        """The classes for which an overall promise hides far more misses than `rate`.
-
-        Any class may be missed half of the time, and a rare one at three times the rate.
-        """
+        """The classes that are mostly missed, or rare and missed far more often than `rate`."""
         sizes, n_tried, n_missed = map(self.class_sizes, (True, tried, tried & missed))
-        is_rare = sizes < RARE * sizes.max()
-        is_often = n_missed >= np.where(is_rare, min(3 * rate, 0.5), 0.5) * n_tried
+        is_rare = FAR * sizes < sizes.max()
+        is_often = (n_missed >= n_tried / 2) | is_rare & (n_missed >= FAR * rate * n_tried)
         is_clear = stats.binom.sf(n_missed - 1, n_tried, rate) < NEGLECT_LEVEL / len(sizes)
         is_never_right = is_rare & (sizes > 0) & (n_missed == n_tried)
         return self.scores.classes[is_often & is_clear | is_never_right].tolist()
@@ -97,7 +94,7 @@ class ClassGuarantee(Guarantee):
         scores = read_scores(self.model, self._in_order(X), graph)
         given = _group_names(groups, len(scores.proba))
         group = class_numbers(given, given[:1] if self.groups_ is None else self.groups_)
-        if new := list(dict.fromkeys(given[group < 0])):
+        if len(new := given[group < 0]):
             message = f"The groups {listed(new)} had no calibration rows, so for them {otherwise}."
             warnings.warn(message, stacklevel=3)
         return scores, np.where(applies, group, -1)
