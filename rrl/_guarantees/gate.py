@@ -119,7 +119,7 @@ class SelectiveClassifier(ClassGuarantee):
         graph: Graph | None = None,
         labeled: ArrayLike | None = None,
         groups: ArrayLike | None = None,
-        pilot: tuple | None = None,
+        pilot: tuple[Any, Any] | None = None,
     ) -> Self:
         """Find the lowest certified threshold, on the rows that `labeled` marks, or on all.
 
@@ -149,7 +149,7 @@ class SelectiveClassifier(ClassGuarantee):
         copies += [read_scores(self.model, shifted(X, s, rng), graph) for s in shifts if s != 0]
         if lengths := {len(copy.proba) for copy in copies} - {len(rows.truth)}:
             raise ValueError(f"A shift turned {len(rows.truth)} rows into {min(lengths)}.")
-        pilot_errors = _errors_by_rank(pilot, rows.scores.classes) if pilot else None
+        pilot_errors = _errors_by_rank(*pilot, rows.scores.classes) if pilot else None
 
         # Per class, a prediction of a common class must be surer than one of a rare class.
         sizes = rows.class_sizes().clip(min=1)
@@ -268,9 +268,9 @@ class SelectiveClassifier(ClassGuarantee):
             yield f"The risk holds overall but not for {poor}. Use per_class=True."
 
 
-def _errors_by_rank(pilot: Any, classes: Array) -> Array:
+def _errors_by_rank(proba: Any, y: Any, classes: Array) -> Array:
     """Whether each of the pilot's rows is wrong, from the surest down."""
-    scores = read_scores(None, pilot[2] if len(pilot) > 2 else pilot[0])
-    truth = class_numbers(as_values(pilot[1], "The pilot's y", len(scores.proba)), classes)
+    scores = read_scores(None, proba)
+    truth = class_numbers(as_values(y, "The pilot's y", len(scores.proba)), classes)
     order = np.argsort(-scores.odds_of(scores.prediction))
     return (scores.prediction != truth)[order]

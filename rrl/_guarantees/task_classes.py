@@ -185,7 +185,7 @@ class Catch(Threshold):
 
     def decide(self, day: Day, rows: Array, reading: Reading) -> Day:
         scores = self.scores(reading.repaired)
-        cut = self.bound(self.late, self.loss * self.n_rows) + SLACK if self.late else self.start
+        cut = self.bound(self.late) + SLACK if self.late else self.start
         rows["answer"] = reading.answers.prediction
         rows["accepted"] = accept = (scores >= cut) & ~reading.unsure
         least = max(2 * self.usual - 1 - HARM / 2, self.usual / 2)  # twice as many are flagged

@@ -44,7 +44,7 @@ class Number(Task):
         """An interval holds the prediction, and on broken rows also the repaired row's interval."""
         scale = self.start
         if late := self.late:
-            scale = self.bound(late, self.n_rows)
+            scale = self.bound(late)
             rows["offset"] = late.quantile(late.errors, 0.5)
         scales = np.where(reading.unsure, np.inf, scale)
         low = high = day.prediction

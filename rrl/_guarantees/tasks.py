@@ -10,7 +10,6 @@ import numpy as np
 from scipy import special
 
 from rrl._checks import Array
-from rrl._estimators.intervals import rows_needed
 from rrl._guarantees.causes import Cause
 from rrl._guarantees.control import FEW_ERRORS, SAMPLE, Debt, Examples, weighted_rows
 from rrl._guarantees.curve import ErrorCurve
@@ -83,10 +82,8 @@ class Task(Baseline, ABC):
         pairs = zip(self.examples, late._replace(weights=step * late.weights), strict=True)
         return Examples(*(np.r_[first, new[::step]] for first, new in pairs))
 
-    def bound(self, late: Examples, n_first: float) -> float:
-        """The scores' quantile that pays the debt, or infinity while labels are too few for one."""
-        if n_first + self.ledger.total.n_checked < rows_needed(1 - self.risk):
-            return np.inf
+    def bound(self, late: Examples) -> float:
+        """The quantile of the scores that pays the debt."""
         aim = np.clip(self.risk - self.debt.payment, self.risk / 3, 1)
         bound = late.quantile(late.scores, 1 - aim)
         return bound + SLACK * abs(bound)
