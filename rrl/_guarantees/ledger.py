@@ -182,11 +182,11 @@ class Ledger:
         return Revealed(int(is_new.sum()), repeated, unknown, conflicting, [], corrected)
 
 
-def latest(tallies: Array, count: str, enough: float, fewest: int = LATEST) -> Tally:
-    """The sum of the `fewest` last tallies with labels, or more until their `count` is `enough`."""
+def latest(tallies: Array, count: str, enough: float) -> Tally:
+    """The sum of the last few tallies with labels, or more until their `count` is `enough`."""
     sums = tallies[::-1].cumsum(axis=0)
     running = Tally(*sums.T)
-    n_short = np.sum((running.n_batches < fewest) | (getattr(running, count) < enough))
+    n_short = np.sum((running.n_batches < LATEST) | (getattr(running, count) < enough))
     return Tally(*tallies[::-1][: n_short + 1].sum(axis=0))
 
 

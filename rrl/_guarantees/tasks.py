@@ -102,14 +102,12 @@ class Task(Baseline, ABC):
         """The harm that the labels show in the latest of these batches.
 
         A steered batch may err twice as often as the risk, and a longer run ever less so. A
-        certified threshold gets no such room. Errors that have stopped are no harm.
+        certified threshold gets no such room.
         """
         run = latest(tallies, "n_checked", self.enough / 2)
-        last = latest(tallies, "n_checked", run.n_checked / 2, fewest=1)
-        if last.n_errors > self.risk * last.n_checked:
-            room = 0 if certified else run.n_batches**-0.5
-            if is_over(run.n_errors, run.n_checked, self.risk * (1 + room), BY_CHANCE):
-                yield Cause("error", run.n_errors / run.n_checked, self.risk)
+        room = 0 if certified else max(run.n_batches, 1) ** -0.5
+        if is_over(run.n_errors, run.n_checked, self.risk * (1 + room), BY_CHANCE):
+            yield Cause("error", run.n_errors / run.n_checked, self.risk)
 
     def is_unharmed(self, tallies: Array, n_batches: int) -> bool:
         """Whether the labels of `n_batches` or more show answers that are as good as at first."""
