@@ -41,7 +41,8 @@ def find_repeats(prints: Array, y: Array, features: pd.DataFrame) -> Repeats:
     separate = is_disputed | is_common & (counts > COMMON_EXCESS * usual)
     separate |= counts.max() > 1 and _has_few_values(features[unrepeated])
     observation = pd.factorize(group * len(y) + separate * (turn % counts))[0]
-    return Repeats(observation, unrepeated, firsts(observation), separate.to_numpy())
+    once = ~pd.Index(observation).duplicated()
+    return Repeats(observation, unrepeated, once, separate.to_numpy())
 
 
 def fingerprints(frame: pd.DataFrame) -> Array:
@@ -52,11 +53,6 @@ def fingerprints(frame: pd.DataFrame) -> Array:
             cells = cells.clip(-3e38, 3e38).fillna(np.inf).astype(np.float32) + 0
         prints = pd.util.hash_array(prints ^ pd.util.hash_array(cells.values))
     return prints
-
-
-def firsts(values: Array) -> Array:
-    """A mask of the first row with each value."""
-    return ~pd.Index(values).duplicated()
 
 
 def _has_few_values(features: pd.DataFrame) -> bool:

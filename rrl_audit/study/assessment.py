@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 import rrl
 from rrl._store.codec import Encoder
+from rrl_audit.arrays import Record
 from rrl_audit.model.audit_model import AuditModel
 from rrl_audit.model.batch import judge
 from rrl_audit.model.predictors import Own, Saved
@@ -42,17 +43,15 @@ def assess(options: Options) -> Audit:
 
     scored = [rows]
     graph = problem.graph if model.ours else None
-    is_new = problem.frame["source"].to_numpy() == "new"
+    is_new = problem.frame.source.to_numpy() == "new"
     for name, chosen in {"unlabeled": ~problem.labeled & ~is_new, "new": is_new}.items():
         results[name] = None
         if chosen.any():
             linked = model.answers(problem.all_rows, graph)[chosen] if graph else None
-            batch = problem.all_rows[chosen]
-            rows, results[name] = judge(model, batch, problem.frame[chosen], linked)
+            frame = problem.frame[chosen]
+            rows, results[name] = judge(model, problem.all_rows[chosen], frame, linked)
             scored.append(rows)
 
-    compared = _compared(problem, contenders)
-    headline = ("mae", "rmse", "r2") if task.is_number else ("accuracy", "auroc", "ece")
     applies = {
         "novel rows": model.ours,
         "diagnoses": model.ours,
@@ -67,9 +66,9 @@ def assess(options: Options) -> Audit:
         "label": problem.schema.label,
         "n_rows": np.sum(~is_new),
         "n_labeled": len(problem.y),
-        **{key: compared[0][key] for key in headline},
+        **comparison.scores(task, audited.answers, problem.y),
         "cross_validated": audited.method.trains,
-        "methods": compared,
+        "methods": _compared(problem, contenders),
         "final_model": _final_scores(problem, final),
         **results,
         "split": {"by": problem.by or None, "n_folds": len(audited.fits)},
@@ -90,7 +89,7 @@ def assess(options: Options) -> Audit:
     return Audit(results, sheet, options.inputs, model, outcomes)
 
 
-def _compared(problem: Problem, contenders: list[Contender]) -> list[dict[str, Any]]:
+def _compared(problem: Problem, contenders: list[Contender]) -> list[Record]:
     audited, *rivals = contenders
     answers = {contender.method.name: contender.answers for contender in contenders}
     if problem.graph and audited.method.is_ours:
@@ -103,7 +102,7 @@ def _compared(problem: Problem, contenders: list[Contender]) -> list[dict[str, A
     return [each | {"in_full": each["method"] not in cut_short} for each in compared]
 
 
-def _final_scores(problem: Problem, final: Fit) -> dict[str, Any]:
+def _final_scores(problem: Problem, final: Fit) -> Record:
     """The final model's scores on its calibration rows, with an exact interval for an accuracy."""
     test = final.test & problem.folds.once
     answers = held_out_answers(problem, [Fit(final.predictor, test)])
@@ -115,17 +114,17 @@ def _final_scores(problem: Problem, final: Fit) -> dict[str, Any]:
     return figures
 
 
-def _edges(problem: Problem, ours: Any, graph: rrl.Graph) -> dict[str, Any]:
+def _edges(problem: Problem, ours: Any, graph: rrl.Graph) -> Record:
     trust = ours.edge_trust(problem.all_rows.features, graph)
     ends = graph.edges
     if problem.schema.id and not isinstance(problem.options.edges, rrl.Graph | None):
-        ends = problem.frame["id"].map(str).to_numpy()[ends]
+        ends = problem.frame.id.map(str).to_numpy()[ends]
     edges = pd.DataFrame(ends, columns=["source", "target"]).assign(trust=trust)
     least = edges.nsmallest(MOST_EDGES, "trust").to_dict("records")
     return {"n_edges": len(trust), "trust": ours.graph_trust_, "least_trusted": least}
 
 
-def _columns(problem: Problem, gaps: pd.DataFrame) -> list[dict[str, Any]]:
+def _columns(problem: Problem, gaps: pd.DataFrame) -> list[Record]:
     saved = problem.given.columns if isinstance(problem.given, Saved) else ()
     return [
         {

@@ -3,17 +3,18 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from sklearn import metrics
 
 from rrl.metrics import expected_calibration_error
-from rrl_audit.arrays import Array
+from rrl_audit.arrays import Array, Record
 from rrl_audit.model.decisions import at_recall
 from rrl_audit.model.findings import FALSE_ALARM_RATE
 from rrl_audit.model.task import Task
 
 
-def scores(task: Task, answers: Array, y: Array) -> dict[str, Any]:
+def scores(task: Task, answers: Array, y: Array) -> Record:
     """How good some answers are."""
     if task.is_number:
         errors = losses(task, answers, y)
@@ -48,7 +49,7 @@ def outcomes(task: Task, answers: Array, y: Array) -> Any:
     return answers.argmax(axis=1) == y, answers.max(axis=1), *ranked
 
 
-def compare(task: Task, answers: dict[str, Array], y: Array, once: Array) -> list[dict[str, Any]]:
+def compare(task: Task, answers: dict[str, Array], y: Array, once: Array) -> list[Record]:
     """The scores of each method and of a constant answer, with paired tests against the first.
 
     Only the rows `once` count in a test, as copies add no evidence.
@@ -66,12 +67,12 @@ def compare(task: Task, answers: dict[str, Array], y: Array, once: Array) -> lis
     ]
 
 
-def is_too_good(task: Task, compared: list[dict[str, Any]]) -> bool:
+def is_too_good(task: Task, compared: list[Record]) -> bool:
     """Whether the first method clearly makes under half the errors of every other."""
-    key = {"classes": "accuracy", "catch": "auroc", "number": "mae"}[task.kind]
-    own, *rivals = (each[key] if task.is_number else 1 - each[key] for each in compared)
-    is_clear = all(rival["p_value"] <= FALSE_ALARM_RATE for rival in compared[1:])
-    return is_clear and own < min(rivals) / 2
+    table = pd.DataFrame(compared)
+    score = "auroc" if task.kind == "catch" else "accuracy"
+    errors = table.mae if task.is_number else 1 - table[score]
+    return errors[0] < errors[1:].min() / 2 and table.p_value.max() <= FALSE_ALARM_RATE
 
 
 def _costs(task: Task, answers: Array, y: Array) -> Array:

@@ -12,7 +12,6 @@ from scipy import special
 
 from rrl.metrics import risk_coverage_curve
 from rrl_audit.model.audit_model import AuditModel
-from rrl_audit.model.predictors import Reliable
 from rrl_audit.model.rule import CONFIDENCE_LEVEL, Evidence
 from rrl_audit.study.cross_validation import Fit, held_out_answers
 from rrl_audit.study.methods import Method
@@ -25,29 +24,26 @@ def deliver(problem: Problem, method: Method) -> tuple[AuditModel, Fit]:
     """The final model, and its predictor with the rows that were held out to calibrate it."""
     folds = problem.folds
     task = problem.task
-    needs_widths = task.is_number and not method.is_ours
+    needs_sizes = task.is_number and not method.is_ours  # of its errors, as it has no intervals
     pilot = None
-    if method.trains:
-        held_out = folds.final
-        if task.kind == "classes" or needs_widths:
-            with suppress(ValueError):  # too few rows are left to fit on
-                pilot = _pilot(problem, method)
-        if pilot and not needs_widths and _needs_more(pilot, held_out[folds.once].sum(), task.risk):
-            held_out = folds.reserved
-        calibrating = folds.calibration(held_out)
-    else:
-        held_out = calibrating = folds.training(folds.final) if needs_widths else folds.unrepeated
+    if needs_sizes or method.trains and task.kind == "classes":
+        with suppress(ValueError):  # too few rows are left to fit on
+            pilot = _pilot(problem, method)
+    held_out = folds.final
+    if not method.trains:
+        held_out = folds.reserved if pilot else folds.unrepeated
+    elif pilot and not needs_sizes and _needs_more(pilot, sum(held_out & folds.once), task.risk):
+        held_out = folds.reserved
     train = folds.training(held_out)
     predictor = method.fit(train)
-    if needs_widths and not method.trains:
-        pilot = _evidence(problem, [Fit(predictor, train)])
 
     is_independent = not (problem.graph or problem.by)
     model = AuditModel(problem.schema, task, predictor, is_independent, folds.seed)
     if method.trains:
         model.remember(problem.rows.prints[train & ~folds.separate])
-    evidence = _evidence(problem, [Fit(predictor, calibrating)])
-    if needs_widths:
+    calibrating = folds.calibration(held_out)
+    evidence = _evidence(problem, method, [Fit(predictor, calibrating)])
+    if needs_sizes:
         model.fit_sizes(pilot or evidence)
         evidence = evidence._replace(answers=model.with_intervals(evidence.answers))
     healthy = problem.rows[folds.unrepeated], problem.y[folds.unrepeated]
@@ -55,9 +51,9 @@ def deliver(problem: Problem, method: Method) -> tuple[AuditModel, Fit]:
     return model, Fit(predictor, held_out)
 
 
-def _evidence(problem: Problem, fits: list[Fit]) -> Evidence:
-    knows_typos = problem.typos and isinstance(fits[0].predictor, Reliable)
-    with_typos = (held_out_answers(problem, fits, problem.typos),) if knows_typos else ()
+def _evidence(problem: Problem, method: Method, fits: list[Fit]) -> Evidence:
+    typos = problem.typos if method.is_ours else None
+    with_typos = (held_out_answers(problem, fits, typos),) if typos else ()
     tested = np.any([fit.test for fit in fits], axis=0)
     return Evidence(held_out_answers(problem, fits), problem.y[tested], with_typos)
 
@@ -65,13 +61,13 @@ def _evidence(problem: Problem, fits: list[Fit]) -> Evidence:
 def _pilot(problem: Problem, method: Method) -> Evidence:
     """Cross-validate within the rows that never calibrate."""
     folds = problem.folds
-    tests = [test & folds.once & ~folds.reserved for test in folds.tests]
+    usable = folds.once & ~folds.reserved
     fits = [
-        Fit(method.fit(folds.training(fold | folds.reserved)), test)
-        for fold, test in zip(folds.tests, tests, strict=True)
-        if test.any()
+        Fit(method.fit(folds.training(test | folds.reserved)), test & usable)
+        for test in folds.tests
+        if usable[test].any()
     ]
-    return _evidence(problem, fits)
+    return _evidence(problem, method, fits)
 
 
 def _needs_more(pilot: Evidence, n_rows: int, risk: float) -> bool:

@@ -101,7 +101,7 @@ def _reliable(problem: Problem, model: Any) -> Method:
             labeled = problem.labeled.copy()
             labeled[problem.labeled] = train
             nodes = problem.all_rows.features[names]
-            fitted.fit(nodes, problem.frame["truth"], graph=problem.graph, labeled=labeled)
+            fitted.fit(nodes, problem.frame.truth, graph=problem.graph, labeled=labeled)
         else:
             fitted.fit(X[train], y[train])
         if problem.typos:

@@ -12,7 +12,7 @@ import rrl
 from rrl_audit.arrays import Array
 from rrl_audit.model.groups import Grouping, in_order
 from rrl_audit.model.predictors import Own, Saved
-from rrl_audit.model.repeats import find_repeats, firsts
+from rrl_audit.model.repeats import find_repeats
 from rrl_audit.model.rule import bands
 from rrl_audit.model.schema import Rows, Schema, stacked
 from rrl_audit.model.task import Task
@@ -98,9 +98,9 @@ def pose(options: Options) -> Problem:
         new_frame = schema.read_rows(new, reading, task).assign(source="new")
         frame = pd.concat([frame, new_frame], ignore_index=True)
         all_rows = stacked([all_rows, schema.rows(new, reading)])
-    labeled = ((frame["source"] == "file") & task.has_truth(frame["truth"])).to_numpy()
+    labeled = ((frame.source == "file") & task.has_truth(frame.truth)).to_numpy()
     rows = all_rows if labeled.all() else all_rows[labeled]
-    y = frame["truth"].to_numpy()[labeled]
+    y = frame.truth.to_numpy()[labeled]
     if len(y) < MIN_ROWS:
         raise ValueError(f"Too few rows: {len(y)} have a label, and {MIN_ROWS} are needed.")
     if saved:
@@ -108,10 +108,10 @@ def pose(options: Options) -> Problem:
 
     inputs = rows.features.drop(columns=list(saved))
     repeats = find_repeats(rows.prints, y, inputs if features.used else rows.own)
-    if n_copies := np.sum(~firsts(rows.prints)):
+    if n_copies := len(y) - len(set(rows.prints)):
         remarks.add("copies", n_rows=n_copies, are_natural=repeats.separate.all())
     strata = bands(y) if task.is_number else y
-    order = in_order(frame["batch"].to_numpy()[labeled]) if by else None
+    order = in_order(frame.batch.to_numpy()[labeled]) if by else None
     folds = make_folds(repeats, y, strata, order, options.random_state)
     sample = folds.sample(folds.once)
     suspect_columns.find_leaks(inputs.iloc[sample], features, strata[sample], remarks)
@@ -205,5 +205,5 @@ def _graph(
         if not len(table.frame) <= edges.n_nodes <= n:
             raise ValueError(f"edges has {edges.n_nodes} nodes, but there are {n} rows.")
         return rrl.Graph(edges.edges, n, edges.weights)
-    ids = None if options.edges is None or options.id is None else frame["id"]
+    ids = None if options.edges is None or options.id is None else frame.id
     return None if edges is None else read_graph(edges, ids, n, reading)

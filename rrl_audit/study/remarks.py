@@ -2,13 +2,14 @@
 
 from typing import Any, NamedTuple
 
+from rrl_audit.arrays import Record
 from rrl_audit.reading.table import Reading
 from rrl_audit.report import pages
 
 
 class Remark(NamedTuple):
     kind: str
-    facts: dict[str, Any]
+    facts: Record
 
 
 class Remarks(list[Remark]):

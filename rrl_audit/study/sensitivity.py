@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rrl_audit.arrays import Array
+from rrl_audit.arrays import Array, Record
 from rrl_audit.model.schema import Rows, stacked
 from rrl_audit.study.comparison import losses, scores
 from rrl_audit.study.cross_validation import Contender, Fit, held_out_answers
@@ -17,7 +17,7 @@ DEGRADED_CELLS = 200_000  # as a wide row is slow to answer when it is degraded
 MOST_SHUFFLED = 25  # columns
 
 
-def decay(problem: Problem, contenders: list[Contender]) -> list[dict[str, Any]]:
+def decay(problem: Problem, contenders: list[Contender]) -> list[Record]:
     """Each method's scores under growing noise, and as more cells are dropped. Texts stay."""
     sample = _sample(problem)
     rows = problem.rows[sample]
@@ -52,7 +52,7 @@ def decay(problem: Problem, contenders: list[Contender]) -> list[dict[str, Any]]
     return curves
 
 
-def influence(problem: Problem, audited: Contender) -> list[dict[str, Any]]:
+def influence(problem: Problem, audited: Contender) -> list[Record]:
     """The ten columns whose shuffling raises the loss most."""
     sample = _sample(problem)
     sample = sample[: 10 + len(sample) // 4]
