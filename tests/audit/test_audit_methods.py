@@ -81,7 +81,7 @@ def test_no_win_is_claimed_over_boosting_that_was_cut_short(monkeypatch):
     assert "boosting was cut short" in said and "than boosting" not in said
 
 
-def test_a_large_table_has_three_folds_and_the_quick_model_is_one(monkeypatch):
+def test_a_large_table_has_three_folds_and_the_final_model_is_one(monkeypatch):
     monkeypatch.setattr("rrl_audit.study.split.MANY_ROWS", 100)
     X, y = blobs(100, gap=5)
     result = brief_audit(X, y, model="logistic", risk=0.4)
