@@ -261,7 +261,9 @@ class AuditModel(Stored):
         findings = self.examine(rows[sample])
         class_mix = np.mean(evidence.y[:, None] == np.arange(len(task.names)), axis=0)
         self.usual = Usual(np.sort(findings.novelty), dict(findings.counts), class_mix)
-        self.identity = joblib.hash([task, self.history_, evidence.answers.astype(np.float16)])
+        self.identity = joblib.hash(
+            [repr(task), self.history_, evidence.answers.astype(np.float16)]
+        )
 
     def _profile(self, rows: Rows, y: Array) -> Profile | None:
         if (X := self.checked(rows)) is None:

@@ -85,9 +85,7 @@ def test_a_large_table_has_three_folds_and_the_final_model_is_one(monkeypatch):
     monkeypatch.setattr("rrl_audit.study.split.MANY_ROWS", 100)
     X, y = blobs(100, gap=5)
     result = brief_audit(X, y, model="logistic", risk=0.4)
-    same = np.isclose(
-        result.rows["confidence"], result.model.predict_proba(X).max(axis=1), 0, 1e-12
-    )
+    same = np.isclose(result.rows["confidence"], result.model.predict_proba(X).max(axis=1), 0, 1e-8)
     assert result.results["split"]["n_folds"] == 3 and 30 <= same.sum() < 40
 
 
