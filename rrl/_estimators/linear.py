@@ -49,7 +49,7 @@ def fit_linear(rows: Rows, pooled: Spectrum, layout: Layout) -> LinearExperts:
     X, levels, y, weights, _ = rows
     means = group_means(X, y, weights)
     ridged = pooled._replace(variances=pooled.variances + RIDGE, rest=pooled.rest + RIDGE)
-    directions = ridged.solve(means)
+    directions = ridged.solve(pooled.center + means)
 
     sizes = np.bincount(y, weights)
     indicators = layout.indicators(levels)

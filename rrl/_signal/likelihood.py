@@ -103,7 +103,7 @@ def evaluate(
     means = faultless.means[0, fit.likeliest]
     return Likelihood(
         evidence=fit.evidence,
-        classes=np.log(mixture.members @ fit.components) - mixture.log_prior[:, None],
+        classes=np.log(mixture.by_class(fit.components)) - mixture.log_prior[:, None],
         distance=per_cell(fit.distance.clip(min=0), X.shape[1] - np.isinf(faults).sum(axis=1)),
         gain=per_cell(np.vecdot(X, means), faultless.squares.take(fit.likeliest)),
         components=fit.components,

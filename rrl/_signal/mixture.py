@@ -52,10 +52,11 @@ class Mixture:
     log_prior: Array  # (K,) log p(k)
     log_levels: Array  # (levels + 1, J) log p(level | j), and last 0 for a gap
 
-    @cached_property
-    def members(self) -> sparse.csr_array:
-        """1 where a class has a component, (K, J)."""
-        return _membership(self.owner, np.ones(len(self.owner)))
+    def by_class(self, components: Array) -> Array:
+        """p(k | x) from p(j | x), (·, n)."""
+        if len(components) == len(self.log_prior):
+            return components
+        return (self.owner == np.arange(len(self.log_prior))[:, None]) @ components
 
     @cached_property
     def level_shares(self) -> Array:
@@ -181,12 +182,8 @@ def _relevance(X: Array, y: Array, rng: np.random.Generator) -> Array:
 
 def group_means(X: Array, group: Array, weights: Array) -> Array:
     """The weighted mean of the rows in each group, numbered from 0."""
-    return _membership(group, weights / np.bincount(group, weights)[group]) @ X
-
-
-def _membership(group: Array, values: Array) -> sparse.csr_array:
-    """(groups, n), with each of the n `values` in the row of its group."""
-    return sparse.csr_array((values, (group, np.arange(len(group)))))
+    shares = weights / np.bincount(group, weights)[group]
+    return sparse.csr_array((shares, (group, np.arange(len(X))))) @ X
 
 
 def _rows_of_each(group: Array) -> list[Array]:

@@ -124,7 +124,7 @@ def infer(
     proposals = [
         *_whole_row_faults(model, screening, resembled, outlines),
         *_broken_cells(model, screening, lead),
-        *_broken_groups(model, screening, lead),
+        *_broken_groups(model, X, screening, lead),
     ]
     noise = screening.levels
     del screening  # which is larger than the rows
@@ -147,7 +147,8 @@ def _whole_row_faults(
     """A changed mechanism, noise, or a taught condition."""
     limit = model.limits.noise[0, resembled]
     if model.mechanisms:
-        lengths = np.vecdot(model.screen.overall.solve(model.moves), model.moves)
+        overall = model.screen.overall
+        lengths = np.vecdot(overall.solve(overall.center + model.moves), model.moves)
         scores = np.transpose((screening.slopes @ model.moves.T) ** 2 / (2 * lengths))
         yield from _best(model.mechanisms, scores, -MECHANISM_LOG_PRIOR, MECHANISM_LOG_PRIOR)
         limit = np.maximum(limit, scores.max(axis=0))  # noise must explain more than they do
@@ -160,10 +161,10 @@ def _best(
     conditions: list[Condition], scores: Array, least: Array | float, log_prior: float
 ) -> Iterator[Proposal]:
     """Each row's best of some `conditions` by their `scores` (·, n), if it passes the `least`."""
-    rows = np.flatnonzero(scores.max(axis=0) > least)
-    best = scores[:, rows].argmax(axis=0)
-    for number in np.unique(best):
-        yield conditions[number], rows[best == number], 0.0, log_prior
+    if len(rows := np.flatnonzero(scores.max(axis=0) > least)):
+        best = scores[:, rows].argmax(axis=0)
+        for number in np.unique(best):
+            yield conditions[number], rows[best == number], 0.0, log_prior
 
 
 def _broken_cells(model: SignalModel, screening: Screening, lead: Array) -> Iterator[Proposal]:
@@ -203,8 +204,14 @@ def _broken_cells(model: SignalModel, screening: Screening, lead: Array) -> Iter
         yield BROKEN_CELLS, at[hopeful], faults, log_prior
 
 
-def _broken_groups(model: SignalModel, screening: Screening, lead: Array) -> Iterator[Proposal]:
-    """Noise in every group that is unlikely in itself, or in one that contradicts the rest."""
+def _broken_groups(
+    model: SignalModel, X: Array, screening: Screening, lead: Array
+) -> Iterator[Proposal]:
+    """Every group that is unlikely in itself, or else those that most contradict the rest.
+
+    A group has noise of its own, or is foreign, as when it comes from another row. Then
+    p(x) = p(x_group) p(x_rest), and only the rest speaks of the class.
+    """
     if not model.screen.groups:
         return
     members = model.screen.members
@@ -222,3 +229,6 @@ def _broken_groups(model: SignalModel, screening: Screening, lead: Array) -> Ite
         for g in np.argsort(-excess[:, at], axis=0)[:RIVALS]:
             faults = level_above(screening.group_errors[g, at, None]) * members[g]
             yield ODD_GROUP, at, faults, GROUP_LOG_PRIOR
+            alone = evaluate(model.mixture, CLEAN, np.where(members[g], X[at], np.nan))
+            log_prior = GROUP_LOG_PRIOR + model.temper * alone.evidence
+            yield ODD_GROUP, at, np.where(members[g], np.inf, 0), log_prior

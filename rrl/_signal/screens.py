@@ -63,12 +63,12 @@ class Screen:
     def precision_rows(self, rows: Array) -> Array:
         """Some rows of Λ, the inverse covariance."""
         unit_vectors = rows[:, None] == np.arange(len(self.cell_variances))
-        return self.overall.solve(unit_vectors, self.overall.axes[rows])
+        return self.overall.solve(self.overall.center + unit_vectors, self.overall.axes[rows])
 
     def test(self, X: Array) -> Screening:
         """Screen complete rows. A part g lies Λ_gg⁻¹ (Λx)_g from what the rest predicts."""
         levels, along = self.overall.log_densities(X, LEVELS)
-        slopes = self.overall.solve(X - self.overall.center, along)
+        slopes = self.overall.solve(X, along)
         del along  # which is as large as the rows
         cells = slopes**2 * (self.cell_variances / 2)
         odd, group_errors = np.zeros((2, len(self.groups), len(X)))

@@ -48,14 +48,14 @@ class Spectrum(NamedTuple):
         """log N(x; center, C), (n,)."""
         return self.log_densities(X, np.zeros(1))[0][0]
 
-    def solve(self, vectors: Array, along: Array | None = None) -> Array:
-        """C⁻¹v for each row v. It is quicker if given those `along` the axes, which it spoils."""
-        along = vectors @ self.axes if along is None else along
-        along *= self.rest / self.variances - 1
+    def solve(self, X: Array, along: Array | None = None) -> Array:
+        """C⁻¹(x − center) for each row. It spoils the `along` of `log_densities`, if given that."""
+        m, p = self.axes.shape
+        along = (X - self.center) @ self.axes if along is None else along
+        across = 1 / self.rest if p < m else 0
+        along *= 1 / self.variances - across
         solved = (self.axes @ along.T).T
-        solved += vectors
-        solved /= self.rest
-        return solved
+        return solved + (X - self.center) * across if across else solved
 
     @property
     def factor(self) -> Array:

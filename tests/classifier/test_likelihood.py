@@ -84,7 +84,7 @@ def test_a_spectrum_gives_gaussian_densities(rank):
         np.testing.assert_allclose(row, slow)
     np.testing.assert_allclose(fit.log_density(X), found[0])
     np.testing.assert_allclose(
-        fit.solve(X - fit.center, along), np.linalg.solve(cov, (X - fit.center).T).T, atol=1e-9
+        fit.solve(X, along), np.linalg.solve(cov, (X - fit.center).T).T, atol=1e-9
     )
     if rank == 6:
         np.testing.assert_allclose(cov, oas(X)[0] + spectrum.FLOOR * np.eye(6))
