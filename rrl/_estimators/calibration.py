@@ -29,8 +29,8 @@ def fit_experts(trained: Trained, rng: np.random.Generator) -> tuple[Experts, Ar
 
     Without folds, the pool stays at its prior.
     """
-    encoder, X, rows, final, trials, *_ = trained
-    _, levels, y, weights, _ = rows
+    encoder, rows, final, trials, *_ = trained
+    X, levels, y, weights, _ = rows
     layout = encoder.layout
     final_linear = fit_linear(rows.take(final.seen), final.pooled, layout)
     log_prior = encoder.mixture.log_prior
@@ -39,11 +39,10 @@ def fit_experts(trained: Trained, rng: np.random.Generator) -> tuple[Experts, Ar
     clean = []  # the experts' logits for each fold,
     originals = []  # the rows that each kind of damage copied,
     damaged = []  # and the logits for its copies
-    for fold, fit in trials:
+    for fold, fit, likelihood in trials:
         linear = final_linear
         if fit is not final:
             linear = fit_linear(rows.take(fit.seen), fit.pooled, layout)
-        likelihood = evaluate(fit.mixture, CLEAN, X[fold], levels[fold])
         clean.append(expert_logits(linear, CLEAN, likelihood, levels[fold]))
         for condition, lost in _kinds_of_damage(linear.importance, rng):
             some = np.resize(rng.permutation(len(fold)), n_copies)
@@ -55,7 +54,7 @@ def fit_experts(trained: Trained, rng: np.random.Generator) -> tuple[Experts, Ar
             damaged.append(expert_logits(linear, condition, of_copies, kept))
             originals.append(fold[some])
 
-    held = np.concatenate([fold for fold, _ in trials])
+    held = np.concatenate([trial.held for trial in trials])
     copied = np.concatenate(originals)
     pool = Pool(PRIOR_THETA, STRAIN_POWERS, encoder.baseline)
     if trained.folds:

@@ -15,10 +15,10 @@ from rrl._signal.blame import fit_blame, suspicion
 from rrl._signal.conditions import CLEAN
 from rrl._signal.em import complete
 from rrl._signal.encoder import Encoder, Quantiles, fit_baseline
-from rrl._signal.likelihood import PRIOR_CELLS, evaluate
+from rrl._signal.likelihood import PRIOR_CELLS, Likelihood, evaluate
 from rrl._signal.mixture import Mixture, Rows, fit_mixture, group_means
 from rrl._signal.priors import causal_prior, group_prior
-from rrl._signal.screens import FaultScores, Screen, fit_limits, fit_screen
+from rrl._signal.screens import Screen, fit_limits, fit_screen
 from rrl._signal.spectrum import Spectrum
 from rrl._signal.units import fit_units
 from rrl._signal.wild import Support, fit_reach, fit_support
@@ -42,14 +42,21 @@ class Fit(NamedTuple):
     support: Support | None
 
 
+class Trial(NamedTuple):
+    """Some rows, judged by a fit that has not seen them, unless there are no folds."""
+
+    held: Array
+    fit: Fit
+    likelihood: Likelihood
+
+
 class Trained(NamedTuple):
     """The encoder, what a classifier builds on, and what an estimator reports."""
 
     encoder: Encoder
-    X: Array  # the distinct rows' numbers in standard units, with their gaps
-    rows: Rows  # the same with the gaps drawn
+    rows: Rows  # the distinct ones, with their gaps drawn
     final: Fit
-    trials: list[tuple[Array, Fit]]  # rows to judge, each with its fit: the folds, or else all
+    trials: list[Trial]
     folds: list[Array]  # positions among the rows that were given
     scaling: str
     trusts: dict[str, float]  # in the "group" graph and in the "causal" one
@@ -117,23 +124,19 @@ def train(
             support=fit_support(numbers[seen], units.heavy) if bounded else None,
         )
 
+    def trial(held: Array, fit: Fit) -> Trial:
+        return Trial(held, fit, evaluate(fit.mixture, CLEAN, X[held], rows.levels[held]))
+
     folds = make_folds(y, rng, None if groups is None else groups[distinct])
     spare = len(folds) == 1 and len(folds[0]) <= SPARE_SHARE * len(y)
     final = fit_without(folds[0] if spare else everything[:0])
-    trials = [(fold, final if spare else fit_without(fold)) for fold in folds]
-    trials = trials or [(everything, final)]
+    trials = [trial(fold, final if spare else fit_without(fold)) for fold in folds]
+    trials = trials or [trial(everything, final)]
 
-    held_out = [evaluate(fit.mixture, CLEAN, X[at], rows.levels[at]) for at, fit in trials]
-    baseline = fit_baseline(held_out)
-    scores = [
-        fit.screen.test(likelihood.repaired).scores
-        for (_, fit), likelihood in zip(trials, held_out, strict=True)
-    ]
-    cell_log_prior = CELL_LOG_PRIORS[task]
-    classes = np.hstack([likelihood.classes for likelihood in held_out])
-    resembled = classes == classes.max(axis=0)
-    joined = FaultScores(*map(np.hstack, zip(*scores, strict=True)))
-    limits = fit_limits(joined, resembled, cell_log_prior)
+    baseline = fit_baseline([t.likelihood for t in trials])
+    scores = [t.fit.screen.test(t.likelihood.repaired).scores for t in trials]
+    classes = np.hstack([t.likelihood.classes for t in trials])
+    limits = fit_limits(scores, classes, CELL_LOG_PRIORS[task])
 
     def encoder_of(fit: Fit) -> Encoder:
         """It blames no row yet."""
@@ -143,7 +146,7 @@ def train(
             limits=limits,
             temper=_temper(baseline.distance, X.shape[1]),
             clean_log_prior=_clean_log_prior(rows),
-            cell_log_prior=cell_log_prior,
+            cell_log_prior=CELL_LOG_PRIORS[task],
             moves=moves,
             taught=(),
             layout=layout,
@@ -155,10 +158,10 @@ def train(
             baseline=baseline,
         )
 
-    suspicions = np.hstack([suspicion(encoder_of(fit), given[at]) for at, fit in trials])
+    suspicions = np.hstack([suspicion(encoder_of(fit), given[at]) for at, fit, _ in trials])
     encoder = replace(encoder_of(final), blame_limits=fit_blame(suspicions))
     folds = [distinct[fold] for fold in folds]
-    return Trained(encoder, X, rows, final, trials, folds, scaling, trusts)
+    return Trained(encoder, rows, final, trials, folds, scaling, trusts)
 
 
 def distinct_rows(X: Array, y: Array, weights: Array) -> tuple[Array, Array]:

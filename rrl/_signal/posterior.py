@@ -183,22 +183,19 @@ def _broken_cells(model: SignalModel, screening: Screening, lead: Array) -> Iter
 
     variances = model.screen.cell_variances
     slopes = screening.slopes[at]
-    lead = lead[at]
     offsets = np.zeros_like(slopes)
-    rows = np.arange(len(at))
+    gain = model.cell_log_prior - lead[at]
     for _ in range(MAX_CELLS):
-        scores = slopes[rows] ** 2 * (variances / 2)
+        scores = slopes**2 * (variances / 2)
         scores *= scores > model.limits.cells.T
-        gains = scores.max(axis=1)
-        improved = gains > 0
-        cells = scores.argmax(axis=1)[improved]
-        if not len(rows := rows[improved]):
+        if not len(rows := np.flatnonzero(scores.any(axis=1))):
             break
+        cells = scores.argmax(axis=1)[rows]
         step = slopes[rows, cells] * variances[cells]
         offsets[rows, cells] += step
         slopes[rows] -= step[:, None] * model.screen.precision_rows(cells)
-        lead[rows] -= gains[improved] + place
-    if (hopeful := lead < model.cell_log_prior).any():
+        gain[rows] += scores[rows, cells] + place
+    if (hopeful := gain > 0).any():
         faults = level_above(offsets[hopeful] ** 2)
         log_prior = model.cell_log_prior + model.temper * place * np.count_nonzero(faults, axis=1)
         yield BROKEN_CELLS, at[hopeful], faults, log_prior

@@ -90,14 +90,15 @@ def fit_screen(X: Array, weights: Array, members: list[Array]) -> Screen:
     return Screen(fit_spectrum(X, weights), groups)
 
 
-def fit_limits(scores: FaultScores, resembled: Array, cell_log_prior: float) -> FaultScores:
+def fit_limits(held_out: list[FaultScores], classes: Array, cell_log_prior: float) -> FaultScores:
     """The scores that few of these held-out rows exceed. χ² would not do for real rows.
 
     A false alarm costs only a needless search. No limit is below about the price of its prior.
-    `resembled` (K, n) marks the class that each row is most like.
+    `classes` (K, n) holds the rows' log-likelihoods.
     """
+    scores = FaultScores(*map(np.hstack, zip(*held_out, strict=True)))
     # A class may be noisy by nature, so the limit on noise has a column for each.
-    of_class = [scores.noise[0, rows] for rows in resembled]
+    of_class = [scores.noise[0, rows] for rows in classes == classes.max(axis=0)]
     usual = [np.quantile(noise, 0.9) if len(noise) >= FEW_ROWS else 0 for noise in of_class]
     noise = np.maximum(_limit(scores.noise, false_alarms=0.04), usual)
     # One heavy tail would raise every cell's limit, so none is far above its own column's record.
