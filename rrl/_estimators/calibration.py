@@ -10,6 +10,7 @@ from rrl._estimators.pool import Experts, Pool, expert_logits, fit_pool, join
 from rrl._estimators.training import Trained
 from rrl._signal.conditions import CLEAN, NOISES, Condition
 from rrl._signal.likelihood import evaluate
+from rrl._signal.screens import Group
 
 # The prior mean of θ: a cautious share of each expert, and linear logits that noise of variance s
 # scales back by about 1 + s.
@@ -21,7 +22,7 @@ COPIES = (100, 300)  # for each kind of damage: COPY_BUDGET / classes, within th
 COPY_BUDGET = 25_000  # logits, which bounds the time of the pool's fit
 COPY_WEIGHT = 2  # of all copies together against the held-out rows, so each kind counts for little
 NOISY_COPIES = slice(2, 19)  # of the levels of noise, for τ from about 0.2 to 10
-LOST_SHARES = (0.2, 0.4, 0.6, 0.8)  # of the cells, in copies with gaps
+LOST_SHARES = (0.2, 0.4, 0.6, 0.8)  # of the cells or the groups, in copies with gaps
 
 
 def fit_experts(trained: Trained, rng: np.random.Generator) -> tuple[Experts, Array]:
@@ -44,7 +45,7 @@ def fit_experts(trained: Trained, rng: np.random.Generator) -> tuple[Experts, Ar
         if fit is not final:
             linear = fit_linear(rows.take(fit.seen), fit.pooled, layout)
         clean.append(expert_logits(linear, CLEAN, likelihood, levels[fold]))
-        for condition, lost in _kinds_of_damage(linear.importance, rng):
+        for condition, lost in _kinds_of_damage(linear.importance, fit.screen.groups, rng):
             some = np.resize(rng.permutation(len(fold)), n_copies)
             lost_numbers, lost_categories = np.split(lost, [X.shape[1]])
             copies = rng.normal(likelihood.repaired[some], np.sqrt(condition.level))
@@ -69,7 +70,7 @@ def fit_experts(trained: Trained, rng: np.random.Generator) -> tuple[Experts, Ar
 
 
 def _kinds_of_damage(
-    importance: Array, rng: np.random.Generator
+    importance: Array, groups: tuple[Group, ...], rng: np.random.Generator
 ) -> Iterator[tuple[Condition, Array]]:
     """Conditions to calibrate under, each with the numbers and the categories that it loses."""
     m = len(importance)
@@ -78,3 +79,6 @@ def _kinds_of_damage(
         yield condition, np.zeros(m, dtype=bool)
     for share in LOST_SHARES:
         yield CLEAN, rng.permutation(m) < share * m
+        if groups:
+            lost = rng.permutation(len(groups))[: max(int(share * len(groups)), 1)]
+            yield CLEAN, np.isin(range(m), np.hstack([groups[g].columns for g in lost]))
