@@ -29,10 +29,10 @@ from rrl_audit.reading.features import Features
 class OnIndicators(Stored):
     """A model that was fitted on an indicator for each level, made to take typed frames."""
 
-    fitted: Any
     feature_names_in_: list[str]  # the feature behind each of its inputs
     levels: list[str | None]  # that each indicates: "" for a gap, and None for the feature itself
-    titles: list[str] | None  # of the inputs
+    titles: Any = None  # of the inputs, if it takes a frame
+    fitted: Any = None
 
     def inputs(self, features: Any) -> Any:
         if not isinstance(features, pd.DataFrame):
@@ -102,16 +102,18 @@ def _model(old: Any, version: int) -> AuditModel:
     features = _features(was.features, indicated, usual.X, getattr(was, "spellings", {}))
     groupings = tuple(Grouping(**vars(grouping)) for grouping in was.groupings)
     schema = Schema(features, was.label, was.id, groupings, getattr(view, "headers", {}))
-    task = Task("classes", settings.risk, was.names, old.classes_, None, settings.per_class)
+    task = Task("classes", settings.risk, was.names, old.classes_, per_class=settings.per_class)
 
     names = list(schema.owners)
+    indicators = _on_indicators(was.features, names, indicated)
     if not hasattr(learner, "fitted"):
         predictor: Any = Saved([column.name for column in learner.columns], learner.places)
     elif hasattr(learner, "temperature"):
-        predictor = _own(learner, view, _on_indicators(None, was.features, names, indicated), names)
+        predictor = _own(learner, view, indicators, names)
+    elif inputs.names == names:
+        predictor = Reliable(learner.fitted)
     else:
-        wrapped = _on_indicators(learner.fitted, was.features, names, indicated, inputs.names)
-        predictor = Reliable(learner.fitted if inputs.names == names else wrapped)
+        predictor = Reliable(replace(indicators, fitted=learner.fitted, titles=inputs.names))
     model = AuditModel(schema, task, predictor, settings.independent, settings.seed)
     model.history_ = old.history_
 
@@ -144,9 +146,9 @@ def _own(learner: Any, view: Any, indicators: OnIndicators, names: list[str]) ->
         return Own(fitted, list(headers.values()), form, places, None, learner.temperature)
     if not indicators.levels:  # it took the features themselves
         order = [name for column in view.columns for name in names[column.span]]
-        indicators = OnIndicators(None, order, [None] * len(order), order)
+        indicators = OnIndicators(order, [None] * len(order), order)
     return OwnOnFeatures(
-        replace(indicators, fitted=fitted), [], "", places, None, learner.temperature
+        replace(indicators, fitted=fitted), places=places, temperature=learner.temperature
     )
 
 
@@ -159,8 +161,8 @@ def _first_model(old: Any) -> AuditModel:
     features = _features(old._features, indicated, np.empty((0, width)), {})
     schema = Schema(features, features.label.name, "", (), {})
     task = Task("classes", 0.05, list(map(cells.text, old.classes_)), old.classes_)
-    fitted = _on_indicators(old._fitted, old._features, list(schema.owners), indicated)
-    model = AuditModel(schema, task, Reliable(fitted), False, 0)
+    indicators = _on_indicators(old._features, list(schema.owners), indicated)
+    model = AuditModel(schema, task, Reliable(replace(indicators, fitted=old._fitted)), False, 0)
     evidence = _as_if_calibrated(len(task.names))
     model.rule = calibrate(task, evidence, np.ones(len(evidence.y), bool), None, None)
     model.usual = Usual(np.empty(0), {}, evidence.answers.mean(axis=0))
@@ -185,13 +187,11 @@ def _set_gate(model: AuditModel, gate: Any, evidence: Evidence, has_changed: boo
     model.has_changed = has_changed
 
 
-def _on_indicators(
-    fitted: Any, old: Any, names: list[str], indicated: list[Any], titles: Any = None
-) -> OnIndicators:
+def _on_indicators(old: Any, names: list[str], indicated: list[Any]) -> OnIndicators:
     """`indicated` holds the place of each input in the old matrix, and its level's number there."""
     words = {column.span.start: column.levels for column in old.columns if column.width}
     levels = [None if np.isnan(k) else words[j][int(k)] if k >= 0 else "" for j, k in indicated]
-    return OnIndicators(fitted, [names[j] for j, _ in indicated], levels, titles)
+    return OnIndicators([names[j] for j, _ in indicated], levels)
 
 
 def _features(old: Any, indicated: list[Any], X: Any, spellings: Any) -> Features:
@@ -234,11 +234,8 @@ def _result(state: State) -> State:
     """The pages bear a missing key. These are the keys without which they would mislead."""
     results = {"not_applicable": [], "cross_validated": True} | state["results"]
     results["gate"]["kind"] = "classes"
-    is_cut_short = any(note.startswith("To save time") for note in results["notes"])
     for method in results.get("methods", []):
-        method.setdefault("in_full", not (is_cut_short and method["method"] == "boosting"))
-        if method["method"] == "saved probabilities":
-            results["cross_validated"] = False
+        method.setdefault("in_full", True)
     if gate := state.pop("gate", None):  # 0.1.0 kept it here
         model = state["model"]
         _set_gate(model, gate, _as_if_calibrated(len(model.classes_)), True)

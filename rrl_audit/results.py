@@ -24,8 +24,6 @@ from rrl_audit.report import folder, pages, sheet
 from rrl_audit.report.curves import curves
 from rrl_audit.report.text import as_json, write_csv
 
-MOST_ROWS = 15  # in each list on the page; rows.csv has the others
-
 
 @dataclass(eq=False, repr=False)
 class _Result(Stored):
@@ -40,13 +38,13 @@ class _Result(Stored):
 
     def save(self, out: str | os.PathLike[str]) -> None:
         """Write the files, in place of an earlier run's. One that was edited since is kept."""
-        target = folder.check_folder(out, self._inputs, self._command)
+        target = Path(out).expanduser()
         target.mkdir(parents=True, exist_ok=True)
         with (
             SoftFileLock(target / ".rrl.lock", timeout=folder.PATIENCE),
             TemporaryDirectory(dir=target, prefix=folder.SCRATCH) as scratch,
         ):
-            folder.check_folder(target, self._inputs, self._command)  # after any other writer
+            folder.check_folder(target, self._inputs, self._command)
             self._write(Path(scratch))
             kept = folder.swap_in(Path(scratch), folder.file_names(self._command))
         self.results["warnings"] += kept
@@ -63,10 +61,7 @@ class _Result(Stored):
         (scratch / folder.RESULTS).write_bytes(as_json(self.results))
 
     def _html(self, page: bool, **parts: Any) -> str:
-        listed = {
-            name: (rows[:MOST_ROWS].to_dict("records"), len(rows))
-            for name, rows in sheet.lists(self.rows, self.results.get("catch")).items()
-        }
+        listed = sheet.lists(self.rows, self.results.get("catch"))
         return pages.html(self._command, self.results, page=page, listed=listed, **parts)
 
 

@@ -78,9 +78,9 @@ def score_file(options: ScoreOptions) -> ScoreResult:
     graph = _graph(model, batch, options.edges, reading)
     rows = batch.rows
     frame, summary = judge(model, rows, batch.frame, graph and model.answers(rows, graph))
-    if options.repair and (faults := summary["faults"]):
+    profile = model.rule.monitor.profile_
+    if options.repair and profile and (faults := summary["faults"]):
         before = frame.prediction
-        profile: Any = model.rule.monitor.profile_
         rows = rows.with_features(check_batch(profile, model.checked(rows)).repaired)
         frame, summary = judge(model, rows, batch.frame, graph and model.answers(rows, graph))
         summary.update(faults=faults, repaired=True, n_changed=sum(before != frame.prediction))

@@ -1,9 +1,8 @@
 """Requests to stop: an interrupt, a hang-up, or the system's own."""
 
 import signal
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 _STOPS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -12,11 +11,11 @@ _STOPS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGT
 @contextmanager
 def stops_handled(handler: Any) -> Iterator[None]:
     """Let `handler` take the requests to stop, but for those that the program is to ignore."""
-    is_main = threading.current_thread() is threading.main_thread()  # no other can take signals
     with ExitStack() as restore:
         for number in _STOPS:
-            if is_main and signal.getsignal(number) not in (signal.SIG_IGN, None):
-                restore.callback(signal.signal, number, signal.signal(number, handler))
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                with suppress(ValueError):  # only the main thread can take signals
+                    restore.callback(signal.signal, number, signal.signal(number, handler))
         yield
 
 

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Iterator
 from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -82,7 +83,7 @@ class AuditModel(Stored):
         gate = copy(self.rule.gate)
         gate.model = self
         gate._watch()
-        gate.certified_ = gate.certified_ and not self.has_changed
+        gate.certified_ &= not self.has_changed
         return gate
 
     @property
@@ -227,7 +228,7 @@ class AuditModel(Stored):
     def checked(self, rows: Rows) -> pd.DataFrame | None:
         """The features whose faults matter to the model, if there are any."""
         features = rows.features
-        if type(self.predictor) is Own and not self.predictor.encoding:
+        if self.schema.own and not getattr(self.predictor, "encoding", None):
             features = features.loc[
                 :, features.columns.map(self.schema.owners).isin(self.schema.own)
             ]
@@ -291,10 +292,10 @@ class AuditModel(Stored):
 
     def _read_labeled(self, X: Any, y: Any) -> tuple[Rows, pd.DataFrame, Array]:
         """The rows that have a label, what `Schema.read_rows` says of them, and their mask."""
-        schema = self.schema
-        reading = schema.reading(y if isinstance(y, str) else "")
-        table = schema.features.read(X, "X", reading)
-        schema = replace(schema, label=table.find(schema.label if y is None else y, "y"))
+        y = self.schema.label if y is None else y
+        reading = self.schema.reading(y if isinstance(y, str) else "")
+        table = self.schema.features.read(X, "X", reading)
+        schema = replace(self.schema, label=table.find(y, "y"))
         rows = schema.rows(table, reading)
         frame = schema.read_rows(table, reading, self.task)
         is_labeled = (frame.given != "").to_numpy()
@@ -306,7 +307,7 @@ class AuditModel(Stored):
         return rows[is_labeled], frame[is_labeled], is_labeled
 
 
-def _chunks(rows: Rows) -> Any:
+def _chunks(rows: Rows) -> Iterator[Rows]:
     n_chunks = 1 + rows.features.size // CHUNK_CELLS
     return (rows[chunk] for chunk in np.array_split(np.arange(len(rows)), n_chunks))
 

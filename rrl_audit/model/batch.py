@@ -17,7 +17,7 @@ from rrl._batch.column import MOST_LEFT
 from rrl._estimators.accuracy import class_mix
 from rrl_audit.arrays import Array, Record
 from rrl_audit.model import decisions
-from rrl_audit.model.audit_model import AuditModel
+from rrl_audit.model.audit_model import MOST_ROWS, AuditModel
 from rrl_audit.model.schema import Rows
 
 SLIGHT_SHIFT = 0.25  # in standard deviations; large batches of a healthy feed differ by less
@@ -68,8 +68,6 @@ def score_day(
         "shift_found": assessment.moved if assessment.judged else None,
         "n_empty": assessment.n_empty,
         "findings": findings.risen(usual.counts, len(usual.novelty)),
-        "majority": None,
-        "class_mix": [],
     }
     if not task.is_number:
         mix = class_mix(asked[0], usual.class_mix.clip(min=1e-9))
@@ -109,8 +107,8 @@ def judge(
         "most_shifted": list(dict.fromkeys(map(model.schema.owners.get, assessment.most_moved))),
         "class_mix_only": False,
     }
-    if (profile := monitor.profile_) and assessment.moved and batch["class_mix"] and not day.faults:
-        cells = profile.columns.read(rows[:: 1 + len(rows) // 10_000].features)
+    if assessment.moved and not (task.is_number or day.faults) and (profile := monitor.profile_):
+        cells = profile.columns.read(rows.features[:: 1 + len(rows) // MOST_ROWS])
         batch["class_mix_only"] = profile.explained_by_classes(cells) > 1 - MOST_LEFT
     batch |= _guarantee(batch, model)
     return frame.assign(guarantee=batch["guarantee"]), batch

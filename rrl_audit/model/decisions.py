@@ -18,7 +18,10 @@ CLEAR_ODDS = 4  # at which one class is clearly likelier than another
 
 
 def with_decisions(frame: pd.DataFrame, answers: Array, day: Any, rule: Rule) -> pd.DataFrame:
-    """`frame`, which has each row's `truth`, with the answers and what the monitor's `day` says."""
+    """`frame`, which has each row's `truth`, with the answers and what the monitor's `day` says.
+
+    On a day with faults, a class's confidence is its probability given the repaired row.
+    """
     task = rule.task
     if rule.sets is None:
         low, high = day.interval.T
@@ -34,7 +37,7 @@ def with_decisions(frame: pd.DataFrame, answers: Array, day: Any, rule: Rule) ->
     shown = range(2) if len(names) == 2 else {task.caught} - {None}
     return frame.assign(
         prediction=top,
-        confidence=day.confidence if task.kind == "classes" else answers.max(axis=1),
+        confidence=day.confidence if day.faults and day.flag is None else answers.max(axis=1),
         runner_up=second,
         second=answers[rows, second],
         score=day.confidence,  # which meets the threshold or not
@@ -85,9 +88,10 @@ def breakdown(frame: pd.DataFrame, task: Task, values: Any) -> list[Record]:
     rows = outcomes(frame, task)
     table = _summaries(rows, frame.name)
     once = ~frame.duplicated(["observation", "name"]) if "observation" in frame else frame.index
-    evidence = rows[task.measure][once].groupby(frame.name)
+    failures = 1 - rows.accuracy if task.kind == "classes" else rows.error
+    evidence = failures[once].groupby(frame.name)
     sizes = evidence.count()
-    failed = sizes - evidence.sum()
+    failed = evidence.sum()
     chances = chance_of_rise(failed, sizes, failed.sum() - failed, sizes.sum() - sizes)
     table["p_value"] = np.nan_to_num(chances, nan=1)
     table = table.iloc[np.argsort(in_order(table.index.to_numpy(object)), kind="stable")]
@@ -111,14 +115,12 @@ def breakdowns(frame: pd.DataFrame, task: Task) -> Record:
 
 
 def over_risk(parts: list[Record], risk: float) -> list[Record]:
-    """The summaries whose error is over `risk` beyond chance, the worst first."""
-    over = []
-    for part in parts:
-        n = part["n_checked"]
-        chance = stats.binom.sf(np.round(part["error"] * n) - 1, n, risk)
-        if chance * len(parts) <= FALSE_ALARM_RATE:
-            over.append(part)
-    return sorted(over, key=lambda part: -part["error"])
+    """The summaries whose error is over `risk`, beyond chance."""
+
+    def chance(n: int, error: float) -> float:
+        return stats.binom.sf(np.round(error * n) - 1, n, risk) * len(parts)
+
+    return [part for part in parts if chance(part["n_checked"], part["error"]) <= FALSE_ALARM_RATE]
 
 
 def majority(frame: pd.DataFrame, task: Task, common: Any) -> Record | None:

@@ -27,11 +27,6 @@ class Task:
     def is_number(self) -> bool:
         return self.kind == "number"
 
-    @property
-    def measure(self) -> str:
-        """The share by which groups of rows are compared."""
-        return {"classes": "accuracy", "catch": "recall", "number": "coverage"}[self.kind]
-
     def has_truth(self, truth: Array) -> Array:
         """Whether each label is a number, or one of the classes."""
         return np.isfinite(truth) if self.is_number else truth >= 0

@@ -16,10 +16,10 @@ def curves(outcomes: Record, rows: pd.DataFrame) -> Record:
     """From the held-out `outcomes` of each method, or for a number from the `rows`."""
     if outcomes:
         return {
-            "reliability": {name: _reliability(*each[:2]) for name, each in outcomes.items()},
+            "reliability": {name: _reliability(*each) for name, each in outcomes.items()},
             "steps": {name: _steps(*each) for name, each in outcomes.items()},
         }
-    rows = rows[rows.source == "file"].dropna(subset="label").sort_values("prediction")
+    rows = rows.dropna(subset="label").sort_values("prediction")
     return {"sample": rows[:: len(rows) // MOST_POINTS + 1]}
 
 
@@ -30,7 +30,7 @@ def _steps(is_right: Array, confidence: Array, *ranked: Array) -> pd.DataFrame:
     return steps.assign(accepted_share=SHARES, accepted_error=errors)
 
 
-def _reliability(is_right: Array, confidence: Array) -> pd.DataFrame:
+def _reliability(is_right: Array, confidence: Array, *_: Array) -> pd.DataFrame:
     """The mean confidence and the accuracy in each tenth of the rows."""
     accuracy, confidence = calibration_curve(
         is_right, confidence.clip(max=1), n_bins=10, strategy="quantile"

@@ -38,14 +38,14 @@ def input_paths(inputs: list[Any]) -> list[str]:
 def check_folder(out: str | os.PathLike[str], inputs: list[Any], command: str) -> Path:
     """Refuse a folder that cannot be written, or whose files this command has no right to move."""
     folder = Path(out).expanduser()
-    existing = next(filter(Path.exists, [folder, *folder.absolute().parents]))
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise ValueError(f"--out: {existing} is not a folder that can be written.")
+    nearest = next(filter(Path.exists, [folder, *folder.absolute().parents]))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise ValueError(f"--out: {nearest} is not a folder that can be written.")
     owner = owner_of(folder)
     if owner not in (None, command) and (owner, command) != ("score", "audit"):
         raise ValueError(f"--out: {folder} belongs to rrl {owner}. Choose another folder.")
     sources = list(filter(os.path.exists, input_paths(inputs)))
-    for target in _existing(folder, file_names(command)):
+    for target in existing(folder, file_names(command)):
         is_edited = _stamp(folder) and not is_as_written(target)
         holds_labels = is_edited and command == "watch"  # and is kept, once they have been read
         if any(map(target.samefile, sources)) and not holds_labels:
@@ -69,12 +69,16 @@ def owner_of(folder: Path) -> str | None:
 
 def is_as_written(path: Path) -> bool:
     """Whether a file is exactly as the last run in its folder left it."""
-    return checksum(path.read_bytes()) in _stamp(path.parent)
+    return file_checksum(path) in _stamp(path.parent)
 
 
 def checksum(content: bytes) -> str:
     """Of a file's content, or of a page's up to its own checksums."""
     return hashlib.sha256(content.partition(_STAMP)[0]).hexdigest()
+
+
+def file_checksum(path: Path) -> str:
+    return checksum(path.read_bytes())
 
 
 def swap_in(scratch: Path, names: list[str], ours: Collection[str] = ()) -> list[str]:
@@ -85,13 +89,13 @@ def swap_in(scratch: Path, names: list[str], ours: Collection[str] = ()) -> list
     checksums that are `ours`. Returns a warning for each file that was kept.
     """
     folder = scratch.parent
-    new = _existing(scratch, names)
-    old = _existing(folder, reversed(names))
-    checksums = [checksum(path.read_bytes()) for path in new]
+    new = existing(scratch, names)
+    old = existing(folder, reversed(names))
+    checksums = list(map(file_checksum, new))
     with (scratch / PAGE).open("ab") as page:
         page.write(_STAMP + " ".join([*checksums, "-->\n"]).encode())
     ours = {*ours, *_stamp(folder)}
-    kept = {path: _spare_name(path) for path in old if checksum(path.read_bytes()) not in ours}
+    kept = {path: _spare_name(path) for path in old if file_checksum(path) not in ours}
     moves = [(path, kept.get(path, scratch / f"old-{path.name}")) for path in old]
     moves += [(path, folder / path.relative_to(scratch)) for path in new]
     with stops_deferred(), ExitStack() as undo:
@@ -108,7 +112,7 @@ def swap_in(scratch: Path, names: list[str], ours: Collection[str] = ()) -> list
     return [f"{path} may hold your edits, so it is kept as {to.name}." for path, to in kept.items()]
 
 
-def _existing(folder: Path, names: Iterable[str]) -> list[Path]:
+def existing(folder: Path, names: Iterable[str]) -> list[Path]:
     return list(filter(Path.exists, map(folder.joinpath, names)))
 
 

@@ -37,7 +37,7 @@ def lists(sheet: pd.DataFrame, catch: str | None) -> dict[str, pd.DataFrame]:
 
 def _in_words(frame: pd.DataFrame, task: Task) -> pd.DataFrame:
     classes = task.classes.astype(object)
-    unknown = frame.given.where(frame.given != "")
+    unknown = np.where(frame.given == "", None, frame.given)
     words = np.array(["flag", "pass"] if task.kind == "catch" else ["abstain", "accept"], object)
     return frame.assign(
         label=np.where(frame.truth >= 0, classes[frame.truth], unknown),

@@ -4,7 +4,6 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
-STATUSES = ["ok", "moved", "worse", "broken"]  # each graver than the last
 FAILED = 3
 
 
@@ -13,10 +12,18 @@ def add_options(add: Callable[..., Any]) -> None:
     add("data", nargs="?", metavar="FILE", help="today's rows; without it, only labels are counted")
     add("--labels", metavar="FILE", help="labels that have come: a column of ids and one of labels")
     add("--label", metavar="COLUMN", help="the column of labels (default: the audit's, if there)")
-    daily = "columns whose only fault is to go missing, such as a price that holds all day"
-    add("--unchecked", metavar="COLUMN", action="extend", nargs="+", default=[], help=daily)
     add(
-        "--fail-on", choices=STATUSES[2:], help=f"exit with {FAILED} on this status or a graver one"
+        "--unchecked",
+        metavar="COLUMN",
+        action="extend",
+        nargs="+",
+        default=[],
+        help="columns whose only fault is to go missing, such as a price that holds all day",
+    )
+    add(
+        "--fail-on",
+        choices=["worse", "broken"],
+        help=f"exit with {FAILED} on this status or a graver one",
     )
 
 
@@ -28,4 +35,4 @@ def run(fail_on: str | None, **options: Any) -> int:
     results = watch(Namespace(**options))
     print(results["headline"], pages.summary("watch", results), sep="\n")
     latest = results["batches"][-1]["status"]  # an earlier day may come again, with its labels
-    return FAILED if fail_on and latest in STATUSES[STATUSES.index(fail_on) :] else 0
+    return FAILED if fail_on and latest in (fail_on, "broken") else 0

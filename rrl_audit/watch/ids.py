@@ -14,11 +14,14 @@ def id_names(schema: Schema, asked: str | None) -> list[str]:
     """The names that a column of ids may have, the best first. An empty name asks for none."""
     if asked is not None:
         return [asked] if asked else []
-    columns = schema.features.columns
     has_role = [*schema.owners.values(), schema.label]
-    left_out = [c.name for c in columns if c.kind == "identifier" and not is_row_number(c.name)]
+    left_out = [
+        column.name
+        for column in schema.features.columns
+        if column.kind == "identifier" and not is_row_number(column.name)
+    ]
     left_out.sort(key=lambda name: not cells.key(name).endswith("id"))
-    return [name for name in [schema.id, "id", *left_out] if not matches(name, has_role)]
+    return [name for name in [schema.id, "id", *left_out] if name and not matches(name, has_role)]
 
 
 def first_present(table: Table, names: Any) -> str | None:

@@ -61,8 +61,8 @@ def count_labels(labels: pd.DataFrame, ledger: Ledger, reading: Reading) -> Coun
     scored = ledger.rows_with("id", labels.id)
     is_scored = labels.id.isin(scored.id)
     # A label that counted before its row was forgotten is not too late when it comes again.
-    is_settled = scored.is_labeled & ~scored.day.isin(ledger.remembered_days())
-    due = labels[labels.id.isin(scored.id[~is_settled.astype(bool)])]
+    is_open = scored.day.isin(ledger.remembered_days()) | (scored.is_labeled == 0)
+    due = labels[labels.id.isin(scored.id[is_open])]
     revealed = ledger.monitor.reveal(due.id.tolist(), due.truth.tolist())
     ledger.mark_labeled(due.id)
     _warn("unknown", labels.id[~is_scored], reading)
@@ -88,7 +88,7 @@ def _by_values(table: Table, reading: Reading, ledger: Ledger, todays: Any) -> A
     does neither is a header, and is taken out of the table.
     """
     task = ledger.model.task
-    words = pd.DataFrame({name: tidy(table.words(name)) for name in table.frame})
+    words = table.frame.apply(tidy)
     if task.is_number:
         is_label = words.apply(lambda column: pd.notna(cells.numbers(column, table.decimal)[0]))
     else:
@@ -99,4 +99,4 @@ def _by_values(table: Table, reading: Reading, ledger: Ledger, todays: Any) -> A
     if table.frame.empty:
         raise NoRows
     votes = (is_label.astype(int) - is_id)[words.all(axis=1)].mean().sort_values()
-    return (None, None) if task.is_number and votes.std() < 0.25 else votes.index
+    return (None, None) if votes.std() < 0.25 else votes.index

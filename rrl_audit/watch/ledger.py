@@ -20,7 +20,7 @@ from typing import Any
 import pandas as pd
 
 import rrl
-from rrl_audit.arrays import Record
+from rrl_audit.arrays import Array, Record
 from rrl_audit.model.audit_model import AuditModel
 from rrl_audit.report.folder import LEDGER, PATIENCE, ROWS, SCRATCH, checksum, swap_in
 from rrl_audit.report.text import write_csv
@@ -32,6 +32,7 @@ _TABLES = (
     "TABLE ids (id TEXT PRIMARY KEY, day INTEGER, print REAL, is_labeled INTEGER) WITHOUT ROWID",
     "INDEX prints ON ids (print)",
 )
+_KEEP = "REPLACE INTO watch (rowid, model, monitor) VALUES (1, ?, ?)"  # its only row
 
 
 @contextmanager
@@ -67,16 +68,17 @@ class Ledger:
         if version == 0:
             for table in _TABLES:
                 self.sql(f"CREATE {table}")
-        self.sql(f"PRAGMA user_version = {FORMAT}")
-        abouts = self.sql("SELECT day, about FROM days ORDER BY day")
-        self.days: dict[int, Any] = {day: json.loads(about) for day, about in abouts}
-        self.monitor = deepcopy(model.rule.monitor)
-        self.identity = model.identity
-        for self.identity, packed in self.sql("SELECT model, monitor FROM watch"):  # noqa: B020
+            self.identity = model.identity
+            self.monitor = deepcopy(model.rule.monitor)
+        else:
+            self.identity, packed = self.sql("SELECT model, monitor FROM watch").fetchone()
             self._monitor_file.write_bytes(packed)
             self.monitor = rrl.load(self._monitor_file)
+        abouts = self.sql("SELECT day, about FROM days ORDER BY day")
+        self.days = {day: json.loads(about) for day, about in abouts}
         if 0 < version < FORMAT:
             import_module("rrl_audit.watch.migration").migrate(self)
+        self.sql(f"PRAGMA user_version = {FORMAT}")
         if self.identity != model.identity:
             raise ValueError(
                 f"{scratch.parent} watches another model, and its days mean nothing for this one. "
@@ -87,9 +89,9 @@ class Ledger:
         """The day with the digest of these rows, or of their ids if only those were kept."""
         return self.sql("SELECT max(day) FROM days WHERE digest IN (?, ?)", digests).fetchone()[0]
 
-    def remembered_days(self) -> list[int]:
-        """Those whose rows the monitor still holds."""
-        return (pd.unique(self.monitor._ledger.rows["batch"]) + 1).tolist()
+    def remembered_days(self) -> Array:
+        """The day of each row that the monitor still holds."""
+        return self.monitor._ledger.rows["batch"] + 1
 
     def decisions(self, day: int) -> bytes:
         [packed] = self.sql("SELECT decisions FROM days WHERE day = ?", [day]).fetchone()
@@ -133,10 +135,7 @@ class Ledger:
         for name, content in contents.items():
             (self.scratch / name).write_bytes(content)
         rrl.save(self.monitor, self._monitor_file)
-        self.sql("DELETE FROM watch")
-        self.sql(
-            "INSERT INTO watch VALUES (?, ?)", [self.identity, self._monitor_file.read_bytes()]
-        )
+        self.sql(_KEEP, [self.identity, self._monitor_file.read_bytes()])
         self.sql("COMMIT")
         try:
             return swap_in(self.scratch, list(contents), [*self.ours, checksum(contents[ROWS])])

@@ -4,7 +4,7 @@ import json
 from copy import deepcopy
 
 from rrl_audit.migration import old_identity
-from rrl_audit.report.folder import PAGE, RESULTS, checksum
+from rrl_audit.report.folder import PAGE, RESULTS, checksum, existing, file_checksum
 from rrl_audit.watch.again import digest
 from rrl_audit.watch.ledger import Ledger
 
@@ -23,14 +23,13 @@ def migrate(ledger: Ledger) -> None:
     ledger.sql("ALTER TABLE ids ADD is_labeled INTEGER")
     ledger.sql("CREATE INDEX prints ON ids (print)")
     # It is not known which of the forgotten rows had a label.
-    ledger.sql("UPDATE ids SET is_labeled = day < ?", [min(ledger.remembered_days())])
+    ledger.sql("UPDATE ids SET is_labeled = day < ?", [int(min(ledger.remembered_days()))])
     for (day, about), record in zip(ledger.days.items(), old._ledger.records, strict=True):
         record["status"] = about.pop("status")  # only the folder knew of an outage
-        record["faults"] = [(f["column"], f["kind"], f["note"]) for f in about["faults"]]
         warning = about.pop("warning", "")
         if warning and day < len(ledger.days) and record["status"] != "broken":
             record["status"], about["note"] = "worse", warning
-        if not about["note"]:
+        if record["status"] == "ok":  # its labels may yet give it a note
             del about["note"]
         about.update(doubts=[], new_levels=[], n_empty=0, n_rows=record["n_rows"], n_versions=1)
         ledger.sql("UPDATE days SET about = ? WHERE day = ?", [json.dumps(about), day])
@@ -38,6 +37,5 @@ def migrate(ledger: Ledger) -> None:
             ids = ledger.rows_with("day", [day]).id
             ledger.sql("UPDATE days SET digest = ? WHERE day = ?", [digest(ids), day])
 
-    copies = [ledger.scratch.parent / name for name in (PAGE, RESULTS)]
-    ledger.ours += [checksum(path.read_bytes()) for path in copies if path.exists()]
+    ledger.ours += map(file_checksum, existing(ledger.scratch.parent, [PAGE, RESULTS]))
     ledger.ours += map(checksum, map(ledger.decisions, ledger.days))

@@ -12,7 +12,7 @@ from rrl_audit.model.batch import verdict
 from rrl_audit.quiet import quiet
 from rrl_audit.reading.table import NoRows, Reading, listed, matches
 from rrl_audit.report import pages
-from rrl_audit.report.folder import PAGE, RESULTS, check_folder, is_as_written, owner_of
+from rrl_audit.report.folder import PAGE, RESULTS, check_folder, is_as_written
 from rrl_audit.report.text import as_json
 from rrl_audit.results import results_file
 from rrl_audit.scoring import Batch, open_model, reading_for
@@ -47,8 +47,6 @@ def watch(options: Namespace) -> Record:
             reading.warn(f"{error} No day was added.")
         is_workbook = ".xls" in Path(options.data).suffix.lower()  # or --sheet is for the labels
         reading = replace(reading, header=None, sheet=None if is_workbook else options.sheet)
-    if not (batch or owner_of(folder)):
-        raise ValueError(f"--out: {folder} has no day yet, so give a FILE with rows to score.")
 
     with open_ledger(folder, model) as ledger:
         results = results_file(_update(ledger, batch, options, reading), model, reading)
@@ -68,6 +66,8 @@ def _update(ledger: Ledger, batch: Batch | None, options: Namespace, reading: Re
     monitor.max_delay = monitor.max_waiting  # only the number of waiting rows is limited
     monitor.unchecked = _features_of(options.unchecked, model.schema.owners)
     day = n_before = len(ledger.days)
+    if not (batch or day):
+        raise ValueError(f"--out: {options.out} has no day yet, so give a FILE with rows to score.")
     todays = batch.frame.id if batch else []
     labels = read_labels(options, reading, ledger, todays) if options.labels else NO_LABELS
     is_todays = labels.id.isin(todays)

@@ -127,6 +127,15 @@ def test_labels_in_another_spelling_are_matched():
     assert scored(respelled)["accuracy"] == scored(rows)["accuracy"] > 0.9
 
 
+def test_labels_that_put_one_class_over_its_risk_void_a_certificate_for_each_class():
+    X, y = blobs(1000, gap=5)
+    fitted = final_model(X, y, model="logistic", per_class=True, risk=0.1)
+    X, y = blobs(600, 1, gap=5)
+    assert rrl.score(fitted, X, y).results["new"]["guarantee"] == "certified"
+    wrong = np.where(np.arange(600) % 10 == 0, 1, y)  # a tenth of all rows, and a sixth of class 1
+    assert "measured_error" in rrl.score(fitted, X, wrong).results["new"]["void_because"]
+
+
 def test_one_mistyped_label_voids_nothing_however_large_the_audit():
     X, y = blobs(5000, gap=4)
     fitted = final_model(pd.DataFrame({"y": y}), "y", proba=1 / (1 + np.exp(8 - 4 * X[:, 0])))

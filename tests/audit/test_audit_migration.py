@@ -39,3 +39,12 @@ def test_an_old_audit_leads_on_to_score_and_watch(path, tmp_path, monkeypatch):
     then = data["audit_model/predict_proba"]
     is_same = np.allclose(audit.model.predict_proba(table)[: len(then)], then, atol=1e-6)
     assert gate["guarantee"] in (["estimate", "certified"] if is_same else ["estimate"])
+
+
+@pytest.mark.parametrize("release", ["9d206c2", "ee343fa"])
+def test_an_old_score_prints_and_saves(release, tmp_path):
+    objects = pickle.loads(gzip.decompress((STORED / f"{release}.pkl.gz").read_bytes()))
+    scores = pickle.loads(objects["pickled scores"])
+    scores.save(tmp_path)
+    share = f"accepts {scores.results['new']['accepted_share']:.1%}"
+    assert share in str(scores) and share in (tmp_path / "report.html").read_text("utf-8")

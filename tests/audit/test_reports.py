@@ -8,10 +8,11 @@ import re
 from functools import cache
 from xml.etree import ElementTree
 
+import jinja2
 import numpy as np
 import pandas as pd
 import pytest
-from audits import planted
+from audits import planted, priced, screened
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -120,6 +121,26 @@ def test_a_model_that_was_given_claims_no_cross_validation_and_has_its_own_look(
     assert (
         len({path.get("fill") for path in legend}) == len({path.get("d") for path in legend}) == 4
     )
+
+
+@pytest.mark.parametrize("made", [lambda: planted()[2], lambda: priced()[1], lambda: screened()[1]])
+def test_no_figure_of_a_page_is_lacking_from_the_results(made, monkeypatch):
+    """The templates bear a missing key, which would hide a misspelled one."""
+
+    class Unprintable(jinja2.ChainableUndefined):
+        __str__ = __html__ = jinja2.StrictUndefined.__str__
+
+    def checked(spell):
+        return lambda value: spell(str(value) if isinstance(value, Unprintable) else value)
+
+    monkeypatch.setattr(TEMPLATES, "undefined", Unprintable)
+    for name in ("percent", "decimal", "whole", "p_value", "number"):
+        monkeypatch.setitem(TEMPLATES.filters, name, checked(TEMPLATES.filters[name]))
+    TEMPLATES.cache.clear()
+    try:
+        assert "<img" in made()._html(page=True)
+    finally:
+        TEMPLATES.cache.clear()
 
 
 def test_lines_and_p_values_can_be_read(audit):
