@@ -2,11 +2,11 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from rrl._checks import Array
+from rrl._estimators.accuracy import class_mix
 from rrl._estimators.expert import RowClassifier
 from rrl._estimators.graph.fusion import STRENGTHS, Fusion
 from rrl._estimators.graph.head import Candidate, Head, challenge
@@ -15,13 +15,11 @@ from rrl._estimators.graph.regression import weigh_views
 from rrl._estimators.graph.views import Nodes, ViewModel, Views
 from rrl._gaussians import Gaussians
 from rrl._signal.encoding import denoise
+from rrl._signal.spectrum import FOLDS, SAMPLE
 from rrl._structure.fuse import fuse
 from rrl._structure.graph import Graph, check_graph
 
-_LABELS_A_FEATURE = 8  # random features are added as there are labels to fit them,
-_MAX_FEATURES = 256  # up to this many
-_VOTE_FOLDS = 10  # so that in training a node sees nine in ten of the labels that it will see later
-_SHARE_ROUNDS = 3  # with more, the EM of a weak classifier runs to extreme shares
+_LABELS_A_FEATURE = 8  # random features are added as there are labels to fit them
 
 
 @dataclass
@@ -40,18 +38,17 @@ class GraphModel:
     transductive: Head | None = None
     labels: KnownLabels | None = None
 
-    def fit(self, base: RowClassifier, graph: Graph, labels: Labels, seed: int) -> Self:
+    def fit(self, base: RowClassifier, graph: Graph, labels: Labels, seed: int) -> None:
         if not labels.folds:
             message = "The graph is ignored: to earn trust it needs a class with two labelled rows."
             warnings.warn(message, stacklevel=3)
             self.scores = {"with": np.nan, "without": np.nan}
-            return self
+            return
         proba = labels.held_out
         if graph.degrees()[labels.nodes].any():
             proba = self._fit_heads(base, graph, labels, np.random.default_rng([seed, 2]))
         right = np.argmax([proba, labels.held_out], axis=2) == labels.codes[labels.held]
         self.scores = dict(zip(["with", "without"], right.mean(axis=1).tolist(), strict=True))
-        return self
 
     def predict_proba(self, base: RowClassifier, graph: Graph | None) -> Array:
         plain = base.predict_proba()
@@ -71,7 +68,7 @@ class GraphModel:
         check_graph(graph, len(base.rows))
         if not len(graph.edges):
             return np.empty(0)
-        model = self.view_model or ViewModel.fit(base, graph, 0, np.random.default_rng(0))[0]
+        model = self.view_model or ViewModel.fit(base, graph, 0, np.random.default_rng(0)).model
         return model.edges.score(Nodes(model.rows, base, graph).profiles)
 
     def _fit_heads(
@@ -79,8 +76,8 @@ class GraphModel:
     ) -> Array:
         """Keep each head that improves the predictions. Returns the best held-out probabilities."""
         sample = labels.sample(rng)
-        n_features = min(len(sample.nodes) // _LABELS_A_FEATURE, _MAX_FEATURES)
-        view_model, views = ViewModel.fit(base, graph, n_features, rng)
+        n_features = min(len(sample.nodes), SAMPLE) // _LABELS_A_FEATURE
+        views = ViewModel.fit(base, graph, n_features, rng)
         unfused = Fusion.fit(views, sample, strengths=(0.0,))[1][sample.nodes]
         fusion, fused = Fusion.fit(views, sample, STRENGTHS)
         columns = [fused[sample.nodes], *views.surroundings(sample.nodes)]
@@ -94,16 +91,17 @@ class GraphModel:
             return best.held_out
 
         self.trust = max(fusion.strength, 1.0)  # unlike neighbours help without being fused
-        self.view_model = view_model
+        self.view_model = views.model
         self.fusion = fusion
         self.inductive = inductive.head
         if best is not inductive:
             self.transductive = best.head
             self.labels = KnownLabels.of(base.rows, graph, labels.nodes, labels.targets)
         if np.ptp(labels.weights) == 0:  # otherwise the weights say what the shares should be
-            shift = _share_shift(
-                self._answer(base.rows, views, fused, base.predict_proba()), labels
-            )
+            proba = self._answer(base.rows, views, fused, base.predict_proba())
+            proba[labels.nodes] = labels.targets
+            shares = labels.targets.mean(axis=0)
+            shift = np.log(class_mix(proba, shares) / shares)
             for head in filter(None, [self.inductive, self.transductive]):
                 head.intercept += shift
         return best.held_out
@@ -124,20 +122,10 @@ class GraphModel:
 
 def _cross_fitted_votes(views: Views, labels: Labels, rng: np.random.Generator) -> Array:
     """Each node's votes with its own fold's labels hidden, or its label would come back to it."""
-    folds = rng.permutation(views.graph.n_nodes) % _VOTE_FOLDS
+    folds = rng.permutation(views.graph.n_nodes) % FOLDS
     votes = views.votes(labels.nodes, labels.targets)
-    for fold in range(_VOTE_FOLDS):
+    for fold in range(FOLDS):
         hidden = folds == fold
         shown = ~hidden[labels.nodes]
         votes[hidden] = views.votes(labels.nodes[shown], labels.targets[shown])[hidden]
     return votes
-
-
-def _share_shift(proba: Array, labels: Labels) -> Array:
-    """The log of each class's share of all nodes over its share of the labelled ones, by EM."""
-    ratio = np.ones(proba.shape[1])
-    for _ in range(_SHARE_ROUNDS):
-        shifted = proba * ratio / (proba @ ratio)[:, None]
-        shifted[labels.nodes] = labels.targets
-        ratio = shifted.mean(axis=0) / labels.targets.mean(axis=0)
-    return np.log(ratio)

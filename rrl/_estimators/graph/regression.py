@@ -13,7 +13,7 @@ _ROUNDS = 12  # by then the views that matter have settled
 # From the prior of a regression on one-hot labels to that of a logistic one. A logit moves about 4
 # times as far as a probability, and the labels' noise is about 1/8, so the variance doubles.
 _LOGIT_VARIANCE = 2.0
-_RIDGES = (1e-2, 1e6)  # from next to no penalty, to one that switches a view off
+_LEAST_RIDGE = 0.01  # next to no penalty, in units of a view's variance
 
 
 class ViewPrior(NamedTuple):
@@ -53,7 +53,7 @@ def weigh_views(views: list[Array], labels: Labels) -> ViewPrior:
         noise = (np.vdot(T, T) - np.vdot(coef, moments)) / (n * outputs)
         determined = np.bincount(view, 1 - penalty * covariance.diagonal())
         squares = np.bincount(view, np.vecdot(coef, coef)) / outputs
-        ridges = np.clip(noise * determined / (squares + TINY), *np.outer(_RIDGES, sizes))
+        ridges = np.maximum(noise * determined / (squares + TINY), _LEAST_RIDGE * sizes)
 
     log_volume = np.linalg.slogdet(covariance * penalty).logabsdet
     return ViewPrior(penalty**-0.5, outputs / 2 * (log_volume - n * np.log(noise)))

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from sklearn.preprocessing import normalize
@@ -58,15 +57,11 @@ class ViewModel:
 
     @classmethod
     def fit(
-        cls,
-        base: RowClassifier,
-        graph: Graph,
-        n_projections: int,
-        rng: np.random.Generator,
-    ) -> tuple[Self, "Views"]:
-        """The fitted model, and its views of this graph."""
-        some = base.rows[rng.permutation(len(base.rows))[:SAMPLE]]
-        row_trust = RowTrust.fit(base.encoder.coordinates(some))
+        cls, base: RowClassifier, graph: Graph, n_projections: int, rng: np.random.Generator
+    ) -> "Views":
+        """The views of this graph, whose `model` is the fitted one."""
+        sample = base.rows[rng.permutation(graph.n_nodes)[:SAMPLE]]
+        row_trust = RowTrust.fit(base.encoder.coordinates(sample))
         nodes = Nodes(row_trust, base, graph)
         degrees = graph.degrees()
         d = nodes.leading.shape[1]
@@ -79,7 +74,7 @@ class ViewModel:
             row_projections=rng.normal(size=(1 + d, _ROW_FEATURES)),
             hop_projections=rng.normal(size=(1 + 2 * d, n_projections)),
         )
-        return model, Views(model, nodes)
+        return Views(model, nodes)
 
     def views(self, base: RowClassifier, graph: Graph) -> "Views":
         """The views of any graph, with a warning if it is unlike the first."""
