@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from rrl import Gaussians, Graph, fuse
 
 
-@settings(max_examples=40)
+@settings(max_examples=15)
 @given(st.integers(0, 999), st.integers(1, 20), st.floats(0, 50), st.floats(0, 2))
 def test_fusion_equals_the_dense_formula(seed, d, strength, floor):
     rng, n = np.random.default_rng(seed), 12

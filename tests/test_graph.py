@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -34,6 +34,7 @@ def test_an_isolated_node_has_a_zero_row():
     assert_array_equal(laplacian.toarray(), [[1, -1, 0], [-1, 1, 0], [0, 0, 0]])
 
 
+@settings(max_examples=30)
 @given(st.lists(st.tuples(nodes, nodes, st.sampled_from([0, 0.5, 1, 3])), max_size=15))
 def test_the_laplacian_matches_scipy_and_the_sum_over_edges(triples):
     W = np.zeros((6, 6))

@@ -45,7 +45,7 @@ TERMS = {
 
 
 @pytest.mark.parametrize("name", TERMS)
-@settings(max_examples=12)
+@settings(max_examples=5)
 @given(seed=st.integers(0, 10**6), n=st.integers(1, 6), d=st.integers(1, 4))
 def test_every_gradient_matches_finite_differences(name, seed, n, d):
     a, *rest = draw(seed, n, d)

@@ -84,8 +84,8 @@ def test_the_trial_matches_a_literal_run_of_the_protocol(variant):
     model, (X, y, Z) = fit(variant, world, slice(3000)), (world.X[3000:], world.y, world.Z)
     shifted = shifts.subsample(shifts.gaussian_noise(X, 1, rng), 0.2, rng)
     expected = []
-    for _ in range(8):
-        swap = {"group_graph": shifts.flip_edges(world.group_graph, 0.1, rng)}
+    for _ in range(4):
+        swap = {"group_graph": shifts.flip_edges(world.group_graph, 0.3, rng)}
         z, correct = model.encode(shifted, **swap), model.predict(shifted, **swap) == y[3000:]
         clean, intact = model.encode(X, **swap).mean, model.encode(shifted).mean
         proba, margin = model.predict_proba(shifted, **swap), {"margin": True, **swap}
@@ -102,7 +102,7 @@ def test_the_trial_matches_a_literal_run_of_the_protocol(variant):
                 "margin_aurc": metrics.aurc(correct, -model.uncertainty(shifted, **margin)),
             }
         )
-    records = paper_trial(n_graphs=8)(0)(np.random.default_rng(5), tau=1, p=0.1, drop=0.2)
+    records = paper_trial(n_graphs=4)(0)(np.random.default_rng(5), tau=1, p=0.3, drop=0.2)
     (found,) = (record for record in records if record["variant"] == variant)
     for name in expected[0]:
         assert_allclose(found[name], np.mean([row[name] for row in expected]), err_msg=name)

@@ -143,7 +143,7 @@ def test_fitting_leaves_its_input_alone():
     [
         ({}, X * np.nan, Z, "NaN"),
         ({}, X, Z * np.nan, "y contains NaN"),
-        ({}, X, Z[:10], "Mismatched shapes"),
+        ({}, X, Z[:10], "inconsistent numbers of samples"),
         ({"covariance": "full"}, X, Z, "covariance must be one of"),
         ({"smoothing": -1}, X, Z, "smoothing"),
         ({"group_graph": WORLD.group_graph}, X, Z, "needs feature_groups"),

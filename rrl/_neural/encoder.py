@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
-from tqdm import tqdm
+from tqdm import trange
 
 from rrl._checks import (
     Array,
@@ -183,9 +183,9 @@ class NeuralEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             batches(rows, codes, graph, self.batch_size, self.noise, rng, pool) for pool in pools
         )
         validation = list(islice(held_out, 1024 // self.batch_size or 1))
+
         steps = max(25, 5 * n // self.batch_size)
-        numbers = range(self.max_epochs)
-        bar = tqdm(numbers, unit="epoch", leave=False) if self.progress else numbers
+        bar = trange(self.max_epochs, unit="epoch", leave=False, disable=not self.progress)
         epochs = (islice(training, steps) for _ in bar)
         try:
             history = train(objective, adam, epochs, validation, self.patience)
@@ -202,18 +202,21 @@ class NeuralEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def transform(self, X: ArrayLike) -> Array:
         """The means alone, shape (n, d)."""
-        return self._mean(X)
+        return self.encode(X).mean
 
     def encode(self, X: ArrayLike) -> Gaussians:
         """A Gaussian for each row, which says where the clean row's mean is likely to lie."""
-        rows = self._standardized(X)
+        check_is_fitted(self, "weights_")
+        rows = validate_data(self, X, dtype=float, reset=False, order="C") - self.center_
+        check_encodable(rows, self.scale_)
+        rows /= self.scale_
         log_variance = self._variance_head(self.weights_["variance"], rows)[0]
         return Gaussians(mlp(self.weights_["mean"], rows)[0], np.exp(log_variance))
 
     @_classifies
     def predict_proba(self, X: ArrayLike) -> Array:
         """Class probabilities from the means, shape (n, K), in the order of `classes_`."""
-        mean = self._mean(X)
+        mean = self.encode(X).mean
         return special.softmax(mlp(self.weights_["head"], mean)[0], axis=1)
 
     @_classifies
@@ -241,16 +244,6 @@ class NeuralEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             tags.classifier_tags = ClassifierTags()
             tags.target_tags.required = True
         return tags
-
-    def _mean(self, X: ArrayLike) -> Array:  # `set_output` may make `transform` give a DataFrame
-        rows = self._standardized(X)
-        return mlp(self.weights_["mean"], rows)[0]
-
-    def _standardized(self, X: ArrayLike) -> Array:
-        check_is_fitted(self, "weights_")
-        rows = validate_data(self, X, dtype=float, reset=False, order="C") - self.center_
-        check_encodable(rows, self.scale_)
-        return rows / self.scale_
 
     def _fit_classes(self, y: ArrayLike | None, labeled: ArrayLike | None, n_rows: int) -> Array:
         """Each row's position in `classes_`, or -1 if it has no label."""
@@ -310,8 +303,7 @@ class NeuralEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             raise ValueError("noise must be above 0, or the likelihood has no error to fit Σ to.")
         if self.noise > 100:
             raise ValueError("noise must be at most 100: it is a multiple of the data's spread.")
-        if self.learning_rate is not None:
-            check_nonnegative(self.learning_rate, "learning_rate")
+        check_nonnegative(self.learning_rate or 0, "learning_rate")
         if self.learning_rate == 0:
             raise ValueError("learning_rate must be above 0.")
         check_count(self.batch_size, "batch_size", minimum=2)

@@ -17,8 +17,8 @@ from sklearn.covariance import oas
 
 from rrl._checks import Array, check_encodable
 from rrl._scaling import spread
+from rrl._signal.spectrum import FOLDS
 
-FOLDS = 5
 UNIT_QUANTILE = 0.9  # of the training sizes, where s = 1. Beyond it, a larger move would overshoot.
 
 
@@ -27,7 +27,7 @@ class Damage(NamedTuple):
 
     center: Array  # (m,)
     unit: float
-    size_weights: Array  # (m + 2,)
+    size_weights: Array  # (m + 2, 1)
     move_weights: Array  # (m + 2, d)
     floor: float
 
@@ -36,7 +36,7 @@ class Damage(NamedTuple):
         offsets = X - self.center
         check_encodable(offsets, self.unit)
         features = _features(offsets / self.unit)
-        sizes = (features @ self.size_weights).clip(min=0)[:, None] ** 2
+        sizes = (features @ self.size_weights).clip(min=0) ** 2
         return sizes.clip(max=1) * features @ self.move_weights, 1 + sizes / self.floor
 
 
@@ -45,11 +45,11 @@ def fit_damage(X: Array, moves: Array, folds: Array) -> tuple[Damage, Array, Arr
     center = X.mean(axis=0)
     unit = spread(X - center) * np.sqrt(X.shape[1])
     features = _features((X - center) / unit)
-    size_weights, distances = ridge_by_folds(features, np.linalg.norm(moves, axis=1), folds)
+    size_weights, distances = ridge_by_folds(features, _lengths(moves), folds)
     large = np.quantile(np.abs(distances), UNIT_QUANTILE) or 1.0
-    sizes = (distances / large).clip(min=0)[:, None] ** 2
+    sizes = (distances / large).clip(min=0) ** 2
     move_weights, predicted = ridge_by_folds(sizes.clip(max=1) * features, moves, folds)
-    floor = _likeliest_floor(sizes[:, 0], np.sum((moves - predicted) ** 2, axis=1))
+    floor = _likeliest_floor(sizes, _lengths(moves - predicted) ** 2)
     damage = Damage(center, unit, size_weights / large, move_weights, floor)
     return damage, predicted, 1 + sizes / floor
 
@@ -67,28 +67,28 @@ def folds_of(Z: Array) -> Array:
 
 
 def ridge_by_folds(X: Array, y: Array, folds: Array) -> tuple[Array, Array]:
-    """The weights and the held-out predictions, at the penalty where those are best."""
-    gram, cross = X.T @ X, X.T @ y
-    members = [folds == k for k in range(FOLDS)]
-    others = [(gram - X[rows].T @ X[rows], cross - X[rows].T @ y[rows]) for rows in members]
+    """The weights and the held-out predictions (n, d), at the penalty where those are best."""
+    penalties = np.logspace(-3, 2, 8) * len(X) * spread(X) ** 2
+    ridges = penalties[:, None, None] * np.eye(X.shape[1])
 
-    def solve(gram: Array, cross: Array, penalty: float) -> Array:
-        return np.linalg.solve(gram + penalty * np.eye(len(gram)), cross)
+    def weights(rows: Array, targets: Array) -> Array:
+        return np.linalg.solve(rows.T @ rows + ridges, rows.T @ targets)
 
-    def held_out(penalty: float) -> Array:
-        predicted = np.empty_like(y)
-        for rows, sums in zip(members, others, strict=True):
-            predicted[rows] = X[rows] @ solve(*sums, penalty)
-        return predicted
-
-    penalties = np.logspace(-3, 2, 8) * (gram.diagonal().mean() or 1.0)
-    best = min(penalties, key=lambda penalty: np.sum((y - held_out(penalty)) ** 2))
-    return solve(gram, cross, best), held_out(best)
+    held_out = np.empty((len(penalties), *y.shape))
+    for fold in range(FOLDS):
+        held = folds == fold
+        held_out[:, held] = X[held] @ weights(X[~held], y[~held])
+    best = np.argmin([np.linalg.norm(y - predicted) for predicted in held_out])
+    return weights(X, y)[best], held_out[best]
 
 
 def _features(offsets: Array) -> Array:
     """The offsets, a constant, and their length, which shows noise that has no direction."""
-    return np.column_stack([offsets, np.ones(len(offsets)), np.linalg.norm(offsets, axis=1) - 1])
+    return np.column_stack([offsets, np.ones(len(offsets)), _lengths(offsets) - 1])
+
+
+def _lengths(rows: Array) -> Array:
+    return np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 def _likeliest_floor(sizes: Array, squared_errors: Array) -> float:

@@ -1,6 +1,6 @@
 """The paper's protocol, as a trial for `sweep`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from sklearn.model_selection import train_test_split
 
 from rrl import datasets, metrics, shifts
 from rrl._checks import Array, check_choice, check_count
+from rrl._gaussians import Gaussians
 from rrl._paper.variants import PaperVariant
 from rrl._structure.graph import Graph
 from rrl._sweep import Record, Trial
@@ -57,13 +58,17 @@ def _trial(data: str, n_graphs: int, seed: int) -> Callable[..., Iterator[Record
         )
         for name in ("UQ-only", "full")
     )
+    unsmoothed = plain.encode(X).mean
 
-    def scores(model: PaperVariant, shifted: Array, graphs: list[Graph]) -> Iterator[Record]:
-        """The measures of the `shifted` rows under each graph."""
+    def scores(
+        model: PaperVariant, shifted: Array, graphs: Sequence[Graph | None]
+    ) -> Iterator[Record]:
+        """The measures under each graph. Both models have the regression of the plain one."""
         intact = model.encode(shifted).mean
-        for graph in graphs:
-            z = model.encode(shifted, group_graph=graph)
-            clean = model.encode(X, group_graph=graph).mean
+        moved = plain.encode(shifted).mean
+        for smoother in map(model.encoder_._smoother, graphs):
+            z = Gaussians.from_covariance(moved @ smoother, model.encoder_.covariance_)
+            clean = unsmoothed @ smoother
             proba = model.head_.predict_proba(z.mean)
             correct = model.classes_[proba.argmax(axis=1)] == y
             nearest, second = model._two_nearest(z.mean)
@@ -84,10 +89,8 @@ def _trial(data: str, n_graphs: int, seed: int) -> Callable[..., Iterator[Record
         shifted = shifts.subsample(shifts.gaussian_noise(X, tau, rng), drop, rng)
         drawn = [shifts.flip_edges(world.group_graph, p, rng) for _ in range(n_graphs if p else 1)]
         # A variant without a covariance has the means and the probabilities of its twin.
-        for twin, model, graphs in [
-            ("baseline", plain, drawn[:1]),
-            ("structure-only", full, drawn),
-        ]:
+        for twin, model in [("baseline", plain), ("structure-only", full)]:
+            graphs: Sequence = drawn if model is full else [None]
             record = pd.DataFrame(scores(model, shifted, graphs)).mean().to_dict()
             yield {"variant": twin, **record, **dict.fromkeys(_NEED_COVARIANCE, np.nan)}
             yield {"variant": model.variant, **record}

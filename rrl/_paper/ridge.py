@@ -8,7 +8,7 @@ from scipy.sparse import csgraph
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from rrl._checks import (
     Array,
@@ -188,10 +188,8 @@ class RidgeEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             check_count(self.n_components, "n_components")
             pca = PCA(min(self.n_components, *X.shape), random_state=0)
             return pca.set_output(transform="default").fit_transform(X)
-        Z = as_floats(y, "y", ndim=2)
-        if len(Z) != len(X):
-            raise ValueError(f"Mismatched shapes: X has {len(X)} rows, but y has {len(Z)}.")
-        return Z
+        check_consistent_length(X, y)
+        return as_floats(y, "y", ndim=2)
 
     def _smoother(self, graph: Graph | None) -> Array:
         """H, which is ``inv(I + smoothing * L) ⊗ I`` for equal, consecutive groups."""
