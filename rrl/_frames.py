@@ -22,7 +22,7 @@ def as_table(X: Any) -> Any:
     if not isinstance(X, np.ndarray):
         return X
     if X.dtype.names:
-        return pd.DataFrame(X)
+        return pd.DataFrame({name: X[name] for name in X.dtype.names})
     if np.ma.isMaskedArray(X):
         X = np.where(np.ma.getmaskarray(X), np.nan, X)
     return np.where(pd.isna(X), np.nan, X) if X.dtype == object else X
@@ -46,6 +46,8 @@ def names_of(X: Any) -> list[Any] | None:
     """The names of a frame's columns, or None if `X` is no frame."""
     if isinstance(X, pd.DataFrame):
         return X.columns.tolist()
+    if isinstance(X, np.ndarray):  # narwhals' check takes a third as long as the answer to one row
+        return None
     return nw.from_native(X).columns if nw.dependencies.is_into_dataframe(X) else None
 
 
@@ -154,15 +156,3 @@ def _like(old: Any, cells: pd.Series) -> Any:
     native = old.to_native()
     dtype = native.type if old.implementation.is_pyarrow() else native.dtype
     return nw.from_native(new.to_native().cast(dtype), series_only=True).alias(old.name)
-
-
-# Old names, until their callers have moved.
-select = in_order
-
-
-def columns_of(X: Any) -> list[pd.Series]:
-    return [cells for _, cells in as_pandas(X).items()]
-
-
-def with_empty(X: Any, names: list[Any]) -> Any:
-    return completed(X, (names_of(X) or []) + names)

@@ -8,8 +8,9 @@ import pandas as pd
 from scipy.special import ndtr
 
 from rrl._batch.faults import BatchCheck, Fault, described, title, undo
-from rrl._batch.profile import COMMON, LEAST_ROWS, MOST_ROWS, Profile, sample
-from rrl._batch.search import Search
+from rrl._batch.profile import FEW, LEAST_ROWS, MOST_ROWS, Profile, sample
+from rrl._batch.relations import Relations
+from rrl._batch.search import search
 from rrl._checks import Array
 
 MOVED = 0.01  # the chance that a batch from the profile's own source has "moved"
@@ -81,68 +82,55 @@ def assess(
         kept = kept[:: int(np.median(copies))]
     kept = kept[:: 1 + (len(kept) - 1) // MOST_ROWS]
     rows = given[kept].astype(float).clip(-1e200, 1e200)  # so that sums stay finite
-    new_levels, new_names = _number_new_levels(profile, X, rows, kept)
     n_empty = int(np.isnan(given).all(axis=1).sum())
+
+    new_levels = []
+    unseen = {}
+    for j, cells in profile.columns.unseen(X).items():
+        rows[pd.notna(cells[kept]), j] = len(profile.columns.levels[j])  # a rare level, and no gap
+        shares = pd.Series(cells).value_counts() / len(cells)
+        common = shares[shares > max(FEW, 2 / len(cells))]
+        if len(common):
+            unseen[j] = pd.Categorical(cells[kept]).set_categories(common.index)
+        named = common if j in profile.columns.rare else shares.head(max(len(common), MANY))
+        new_levels += [NewLevel(names[j], *pair) for pair in named.items()]
     if min(len(rows), profile.n_rows) < LEAST_ROWS:
         return Assessment([], [], new_levels, len(rows), n_empty)
 
     checked = np.array([name not in unchecked for name in names])
-    faults, doubts = _faults(recent or profile, rows, checked, new_names)
+    faults, doubts = _faults(recent or profile, rows, checked, unseen)
     if recent and faults:
-        lasting = [fault.column for fault in _faults(profile, rows, checked, new_names)[0]]
+        lasting = [fault.column for fault in _faults(profile, rows, checked, unseen)[0]]
         faults = [f for f in faults if f.column in lasting or (f.is_gross and f.kind == "rescaled")]
     blamed = [fault.column for fault in faults]
     new_levels = [new for new in new_levels if new.column not in blamed]
-    faults, doubts = (
-        sorted(map(described, findings), key=lambda fault: names.index(fault.column))
-        for findings in (faults, doubts)
-    )
     return Assessment(faults, doubts, new_levels, len(rows), n_empty, True, *_move(profile, rows))
 
 
-def _number_new_levels(
-    profile: Profile, X: Any, rows: Array, kept: Array
-) -> tuple[list[NewLevel], dict[int, list]]:
-    """The new levels of `X`, and the common ones of each column.
-
-    In its `kept` `rows` those get numbers of their own, after the number of the rare levels.
-    """
-    columns = profile.columns
-    new_levels = []
-    new_names = {}
-    for j, cells in columns.unseen(X).items():
-        shares = pd.Series(cells, dtype=object).value_counts() / len(cells)
-        common = shares[shares > max(COMMON, 2 / len(cells))]
-        numbers = common.index.get_indexer(cells[kept]) + 1 + len(columns.levels[j])
-        rows[:, j] = np.where(pd.isna(cells[kept]), rows[:, j], numbers)
-        if len(common):
-            new_names[j] = common.index.tolist()
-        named = common if j in columns.rare else shares.head(max(len(common), MANY))
-        new_levels += [NewLevel(columns.names[j], *pair) for pair in named.items()]
-    return new_levels, new_names
-
-
 def _faults(
-    profile: Profile, rows: Array, checked: Array, new_names: dict[int, list]
+    profile: Profile, rows: Array, checked: Array, unseen: dict[int, pd.Categorical]
 ) -> tuple[list[Fault], list[Fault]]:
-    faults = []
-    doubts = []
+    """The faults and the doubts of all the blocks, with their notes, in the columns' order."""
+    faults: list[Fault] = []
+    doubts: list[Fault] = []
     for block, covariance in zip(profile.blocks, profile.covariances, strict=True):
-        sure, unsure = Search(profile, block, covariance, rows).judge(checked, new_names)
-        faults += sure
-        doubts += unsure
-    if len(doubts) > max(MANY, len(faults)):  # a repair of a few would tear them from the rest
+        sure, unsure = search(Relations(profile, block, covariance, rows), rows, checked, unseen)
+        faults += map(described, sure)
+        doubts += map(described, unsure)
+    if len(doubts) > max(MANY, len(faults)):  # repairing a few would set them against the rest
         faults = [f._replace(span=None) if f.kind == "rescaled" else f for f in faults]
+    for findings in (faults, doubts):
+        findings.sort(key=lambda fault: profile.columns.names.index(fault.column))
     return faults, doubts
 
 
 def _move(profile: Profile, rows: Array) -> tuple[float, float, list]:
     """Two-sample tests of each feature's mean and size, with Bonferroni's correction."""
     values = profile.features(rows)
-    both = np.array([values, np.abs(values)])
+    moves = np.array([values, np.abs(values) - profile.sizes])
     chance = np.sqrt(1 / len(rows) + 1 / profile.n_rows)
-    spread = np.sqrt(np.maximum(profile.variances, both.var(axis=1)) + COMMON)
-    z = np.abs(both.mean(axis=1) - profile.means) / spread / chance
+    spread = np.sqrt(np.maximum(profile.variances, moves.var(axis=1)) + FEW)
+    z = np.abs(moves.mean(axis=1)) / spread / chance
     p_value = min(2 * ndtr(-z.max()) * z.size, 1)
     clear = pd.Series(z.max(axis=0) - 3).groupby(profile.owners).max().nlargest(MANY)
     most_moved = [profile.columns.names[j] for j in clear.index[clear > 0]]

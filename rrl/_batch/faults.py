@@ -18,7 +18,7 @@ class Fault(NamedTuple):
     #: "missing", "stuck", "filled" (a spike at one value), "rescaled", "renamed", "swapped" or
     #: "unrelated".
     kind: str
-    note: str  #: A plain sentence.
+    note: str = ""  #: A plain sentence.
     scale: float = 1.0  #: A rescaled cell holds ``scale * usual + offset``.
     offset: float = 0.0  #: See `scale`.
     partner: Any = None  #: The other column of a swap, which has a fault of its own.
@@ -75,10 +75,6 @@ def undone(columns: Columns, X: Any, faults: Sequence[Fault]) -> Array:
 
 def described(fault: Fault) -> Fault:
     """The fault with its note."""
-    if fault.kind == "swapped":
-        first, second = sorted([fault.column, fault.partner], key=str)
-        note = f"{title(first)} and {title(second, 'column')} have been swapped."
-        return fault._replace(note=note)
     value = f"{fault.value:g}" if isinstance(fault.value, float) else repr(fault.value)
     offset = _rounded(abs(fault.offset))
     change = f"{_rounded(fault.scale)} times what it was"
@@ -93,6 +89,7 @@ def described(fault: Fault) -> Fault:
         "filled": f"has been filled with {value}",
         "rescaled": f"is about {change}",
         "renamed": f"has {value} in place of {level}",
+        "swapped": f"has been swapped with {title(fault.partner, 'column')}",
         "unrelated": "has lost its relation to the other columns, as if it came from other rows",
     }[fault.kind]
     where = f" in {fault.share:.0%} of the rows" * (fault.share < 1)

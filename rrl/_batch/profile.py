@@ -19,7 +19,7 @@ LEAST_ROWS = 20  # fewer different rows are too few to judge
 MOST_ROWS = 2000  # of a batch that are judged
 KNOTS = 128  # quantiles of each column
 BLOCK = 200  # features that predict each other, so that cost grows only linearly with the width
-COMMON = 0.03  # the share of rows that earns a value an indicator
+FEW = 0.05  # the least share of rows that counts: for an indicator, a fault or a selection
 SCORE = np.inf  # marks the feature that is a column's normal score
 
 
@@ -37,8 +37,9 @@ class Profile:
     quantiles: Array  # (m, KNOTS)
     owners: Array  # (d,) each feature's column
     marks: Array  # (d,) the value that it indicates, or SCORE
-    means: Array  # (2, d) of the features, and of their sizes
-    variances: Array  # (2, d) the same
+    means: Array  # (d,) of the features
+    sizes: Array  # (d,) their mean distances from those
+    variances: Array  # (2, d) of the features, and of those distances
     class_means: Array  # (classes, d) about the overall mean
     blocks: list[Array]  # the features that predict each other
     covariances: list[Array]  # of the features in each block
@@ -54,63 +55,73 @@ class Profile:
     @classmethod
     def of_rows(cls, rows: Array, columns: Columns, labels: Any = None, groups: Any = None) -> Self:
         """The profile of a matrix that `columns` has read."""
-        if len(set(columns.names)) < rows.shape[1]:  # a fault must name one column
-            columns = replace(columns, names=list(range(rows.shape[1])), named=False)
-        groups = np.array(range(rows.shape[1]) if groups is None else groups)
+        n, m = rows.shape
+        if len(set(columns.names)) < m:  # a fault must name one column
+            columns = replace(columns, names=list(range(m)), named=False)
+        groups = np.array(range(m) if groups is None else groups)
         for block in columns.blocks:
             groups[block] = groups[block[0]]
         steps = np.diff(rows[:MOST_ROWS], axis=0)
-        counter = (steps[:1] != 0) & (steps == steps[:1])
-        kept, counts = sample(rows, 5 * MOST_ROWS)
-        labels = np.zeros(len(kept), dtype=int) if labels is None else np.asarray(labels, int)[kept]
+        is_counter = np.all((steps == steps[:1]) & (steps != 0), axis=0)
+        kept, copies = sample(rows, 5 * MOST_ROWS)
+        classes = np.asarray(np.zeros(n) if labels is None else labels, dtype=int)[kept]
         rows = rows[kept].astype(float)
-        quantiles = np.array([_quantiles(x) for x in rows.T])
+        quantiles = np.array(list(map(_quantiles, rows.T)))
         gaps = np.isnan(rows).mean(axis=0)
         ranges = np.nan_to_num(np.ptp(quantiles, axis=1))
         # Some columns of embeddings hold only rounding errors.
-        alive = ranges > 1e-4 * np.quantile(ranges, 0.1, method="lower")
-        marks = list(map(_marks, quantiles, gaps, columns.categorical))
-        owners = np.repeat(np.arange(len(marks)), list(map(len, marks)))
-        values = features(rows, quantiles, owners, np.concatenate(marks))
-        both = np.array([values, np.abs(values)])
-        values -= values.mean(axis=0)
-        members = np.equal.outer(np.arange(labels.max() + 1), labels)
-        sizes = members.sum(axis=1, keepdims=True)
-        blocks = _blocks(owners, len(rows))
+        is_alive = ranges > 1e-4 * np.quantile(ranges, 0.1, method="lower")
+
+        by_column = list(map(_marks, quantiles, gaps, columns.categorical))
+        owners = np.repeat(range(m), list(map(len, by_column)))
+        marks = np.concatenate(by_column)
+        values = _features(rows, quantiles, owners, marks)
+        means = values.mean(axis=0)
+        values -= means
+        members = np.arange(classes.max() + 1)[:, None] == classes
+        counts = members.sum(axis=1, keepdims=True)
+        # A block has far fewer features than there are rows, so that no covariance spans just
+        # those. Columns are dealt out in turn, so that it has a part of each group.
+        dealt = owners % (1 + len(owners) // np.clip(n // 2, LEAST_ROWS, BLOCK))
+        blocks = [np.flatnonzero(dealt == block) for block in np.unique(dealt)]
         return cls(
             columns=columns,
             groups=groups,
             n_rows=len(rows),
-            distinct=bool(np.mean(counts == 1) > 0.5),
-            varies=alive & ~counter.all(axis=0),
-            steady=np.array(list(map(_is_steady, rows.T, steps.T))),
+            distinct=bool(np.median(copies) == 1),
+            varies=is_alive & ~is_counter,
+            steady=~columns.categorical & list(map(_is_steady, rows.T, steps.T)),
             gaps=gaps,
             quantiles=quantiles,
             owners=owners,
-            marks=np.concatenate(marks),
-            means=both.mean(axis=1),
-            variances=both.var(axis=1),
-            class_means=(sizes > MIN_ROWS) * (members @ values) / sizes.clip(min=1),
+            marks=marks,
+            means=means,
+            sizes=np.abs(values).mean(axis=0),
+            variances=np.var([values, np.abs(values)], axis=1),
+            class_means=(counts > MIN_ROWS) * (members @ values) / counts.clip(min=1),
             blocks=blocks,
-            covariances=_moments(values, blocks),
+            covariances=[_moments(values[:, block]) for block in blocks],
         )
 
+    def features(self, rows: Array, which: Array | slice = slice(None)) -> Array:
+        """The `rows`' features about their usual means, (n, d), or just `which` of them."""
+        values = _features(rows, self.quantiles, self.owners[which], self.marks[which])
+        return values - self.means[which]
+
     def blend(self, X: Any) -> Self:
-        """The profile that has moved a tenth of the way to the healthy batch `X`."""
-        rows = self.columns.read(self.columns.complete(X))
-        rows = rows[sample(rows, MOST_ROWS)[0]].astype(float)
-        if len(rows) < LEAST_ROWS:
-            return self
-        new = np.array([_quantiles(x) for x in rows.T])
+        """The profile that has moved a tenth of the way to the healthy, complete batch `X`."""
+        rows = self.columns.read(X)
+        rows = rows[sample(rows, MOST_ROWS)[0]]
+        new = np.array(list(map(_quantiles, rows.T)))
         new = np.where(np.isnan(new), self.quantiles, new)
         pooled = np.c_[self.quantiles.repeat(9, axis=1), new]
         moved = replace(self, quantiles=np.sort(pooled)[:, 5::10])
-        moments = _moments(moved.features(rows) - self.means[0], self.blocks)
-        return replace(
-            moved,
-            gaps=(9 * self.gaps + np.isnan(rows).mean(axis=0)) / 10,
-            covariances=[(9 * a + b) / 10 for a, b in zip(self.covariances, moments, strict=True)],
-        )
+        covariances = [
+            0.9 * covariance + 0.1 * _moments(moved.features(rows, block))
+            for block, covariance in zip(self.blocks, self.covariances, strict=True)
+        ]
+        gaps = 0.9 * self.gaps + 0.1 * np.isnan(rows).mean(axis=0)
+        return replace(moved, gaps=gaps, covariances=covariances)
 
     def without_gaps(self, X: Any) -> Any:
         """A copy of the table `X` for a model that refuses gaps or unseen levels.
@@ -123,7 +134,7 @@ class Profile:
 
     def explained_by_classes(self, rows: Array) -> float:
         """The share of the means' shift, beyond chance, that some mix of the classes gives."""
-        shift = self.features(rows).mean(axis=0) - self.means[0]
+        shift = self.features(rows).mean(axis=0)
         errors = self.class_means - shift
         mix = nnls(np.c_[errors, np.ones(len(errors))].T, np.append(0 * shift, 1))[0]
         left = mix @ errors / mix.sum()
@@ -131,12 +142,15 @@ class Profile:
         size = shift @ shift
         return np.clip((size - left @ left) / max(size - chance, 2 * chance), 0, 1)
 
-    def features(self, rows: Array) -> Array:
-        """The (n, d) features of the `rows`."""
-        return features(rows, self.quantiles, self.owners, self.marks)
+
+def sample(rows: Array, size: int) -> tuple[Array, Array]:
+    """At most `size` positions, whatever the rows' order, and the copies of each different row."""
+    keys = [zlib.crc32(row.tobytes()) for row in rows]
+    kept = np.argsort(keys, kind="stable")[:: 1 + (len(rows) - 1) // size]
+    return kept, np.unique_counts(keys).counts
 
 
-def features(rows: Array, quantiles: Array, owners: Array, marks: Array) -> Array:
+def _features(rows: Array, quantiles: Array, owners: Array, marks: Array) -> Array:
     """An indicator is 0 or 2, so that an even one has a score's variance. A gap's score is 0."""
     values = rows.T[owners].astype(float)
     for cells, owner, mark in zip(values, owners, marks, strict=True):
@@ -148,33 +162,16 @@ def features(rows: Array, quantiles: Array, owners: Array, marks: Array) -> Arra
     return np.nan_to_num(values.T, copy=False)
 
 
-def _blocks(owners: Array, n_rows: int) -> list[Array]:
-    """The features of each block: far fewer than the rows, so that no covariance spans just those.
-
-    Columns are dealt out in turn, so that a block has a part of each group.
-    """
-    dealt = owners % (1 + len(owners) // np.clip(n_rows // 2, LEAST_ROWS, BLOCK))
-    return [np.flatnonzero(dealt == block) for block in np.unique(dealt)]
-
-
-def sample(rows: Array, size: int) -> tuple[Array, Array]:
-    """At most `size` positions, whatever the rows' order, and the copies of each different row."""
-    keys = np.array([zlib.crc32(row.tobytes()) for row in rows])
-    order = np.argsort(keys, kind="stable")
-    kept = order[np.linspace(0, len(rows) - 1, min(size, len(rows))).round().astype(int)]
-    return kept, np.unique(keys[kept], return_counts=True)[1]
-
-
 def _quantiles(x: Array) -> Array:
     """Values that only a row or two hold are first averaged in fours, so none is stored."""
     values, counts = np.unique(x[~np.isnan(x)], return_counts=True)
-    common = np.repeat(values, counts * (counts >= MIN_ROWS))
-    rare = np.repeat(values, counts * (counts < MIN_ROWS))
+    common = values.repeat(counts * (counts >= MIN_ROWS))
+    rare = values.repeat(counts * (counts < MIN_ROWS))
     fours = rare[len(rare) % 4 // 2 :][: len(rare) // 4 * 4].reshape(-1, 4)
-    pooled = np.sort(np.r_[common, fours.mean(axis=1).repeat(4)])
+    pooled = np.sort(np.append(common, fours.mean(axis=1).repeat(4)))
     if not len(pooled):
         return np.full(KNOTS, np.nan)
-    return pooled[(2 * np.arange(KNOTS) + 1) * len(pooled) // (2 * KNOTS)]
+    return pooled[np.arange(1, 2 * KNOTS, 2) * len(pooled) // (2 * KNOTS)]
 
 
 def _is_steady(x: Array, steps: Array) -> bool:
@@ -188,13 +185,15 @@ def _is_steady(x: Array, steps: Array) -> bool:
 
 
 def _marks(quantiles: Array, gaps: float, categorical: bool) -> list[float]:
+    """What each of a column's features indicates."""
     values, counts = np.unique(quantiles, return_counts=True)
-    marks = [np.nan] * int(gaps > COMMON)
+    marks = [np.nan] if gaps > FEW else []
     if categorical:
-        return [*marks, *values[counts >= min(COMMON * KNOTS, counts.max())]]
-    has_default = len(values) > 2 and counts.max() > KNOTS / 10
-    return [*marks, SCORE, *[values[counts.argmax()]] * int(has_default)]
+        return [*marks, *values[counts >= min(FEW * KNOTS, counts.max())]]
+    if len(values) > 2 and counts.max() > 2 * FEW * KNOTS:
+        marks.append(values[counts.argmax()])
+    return [*marks, SCORE]
 
 
-def _moments(values: Array, blocks: list[Array]) -> list[Array]:
-    return [values[:, block].T @ values[:, block] / len(values) for block in blocks]
+def _moments(values: Array) -> Array:
+    return values.T @ values / len(values)

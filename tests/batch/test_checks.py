@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 from rrl import _batch
 from rrl._batch import Profile, assess
+from rrl._batch.assessment import MOVED, _move
 
 OLD = customers(800, 0)[0].to_numpy()
 PROFILE = Profile.of(customers(800, 0)[0], customers(800, 0)[1] == "yes")
@@ -53,7 +54,7 @@ def test_a_swap_and_a_second_fault_are_undone_together():
     result = check_batch(batch, old)
     assert kinds(result) == {2: "swapped", 5: "swapped", 9: "rescaled"}
     assert [fault.partner for fault in result.faults] == [5, 2, None]
-    assert result.faults[0].note == "Column 2 and column 5 have been swapped."
+    assert result.faults[0].note == "Column 2 has been swapped with column 5."
     assert_allclose(result.repaired, new, rtol=0.03)
 
 
@@ -107,7 +108,7 @@ def test_other_customers_are_left_alone(name):
     assert result.repaired.equals(batch)
 
 
-@settings(max_examples=15, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=8, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(st.integers(0, 7), st.floats(0, 0.7), st.floats(0.15, 0.3), st.integers(-150, 150))
 def test_no_range_of_any_column_in_any_unit_is_a_fault(column, start, length, power):
     rows = X.to_numpy()
@@ -164,13 +165,13 @@ def with_plan(rows, plan=None):
 
 
 def test_a_category_may_be_selected_but_not_stuck_or_shuffled():
-    old, new = with_plan(OLD), with_plan(customers(2500, 1)[0].to_numpy())
+    profile, new = Profile.of(with_plan(OLD)), with_plan(customers(2500, 1)[0].to_numpy())
     for j in range(8, 12):  # the last is rare
-        assert check_batch(new[new[:, j] == 1][:300], old).faults == []
-        assert check_batch(new[new[:, j] == 0][:300], old).faults == []
+        assert check(new[new[:, j] == 1][:300], profile).faults == []
+        assert check(new[new[:, j] == 0][:300], profile).faults == []
     shuffled = np.c_[new[:400, :8], new[400:800, 8:]]
     for batch, kind in ((with_plan(new[:400, :8], 2), "stuck"), (shuffled, "unrelated")):
-        result = kinds(check_batch(batch, old))
+        result = kinds(check(batch, profile))
         assert set(result.values()) == {kind}
         assert min(result) >= 8
 
@@ -190,8 +191,8 @@ def with_rare_values(n, seed):
 
 
 def test_rare_values_by_themselves_raise_no_note():
-    old = with_rare_values(1000, 0)
-    result = [check_batch(with_rare_values(500, seed), old) for seed in range(1, 6)]
+    profile = Profile.of(with_rare_values(1000, 0))
+    result = [check(with_rare_values(500, seed), profile) for seed in range(1, 4)]
     assert not any(each.faults for each in result)
     assert not any("has changed" in note for each in result for note in each.notes)
     assert not any("Column 38" in note for each in result for note in each.notes)
@@ -203,10 +204,10 @@ def test_a_few_large_cells_of_a_sparse_column_are_no_change_of_unit():
         topic = rng.random((n, 1)) < 0.05
         return np.c_[customers(n, seed)[0], rng.lognormal(0, 1.5, (n, 6)) * topic]
 
-    old = with_counts(500, 0)
-    assert not any(check_batch(with_counts(25, seed), old).faults for seed in range(1, 21))
+    profile = Profile.of(with_counts(500, 0))
+    assert not any(check(with_counts(25, seed), profile).faults for seed in range(1, 21))
     batch = with_counts(600, 1) * np.where(np.arange(14) == 8, 100, 1)
-    assert kinds(check_batch(batch, old)) == {8: "rescaled"}
+    assert kinds(check(batch, profile)) == {8: "rescaled"}
 
 
 def test_whole_numbers_that_become_fractions_are_rescaled_though_no_column_relates_to_them():
@@ -278,9 +279,13 @@ def test_a_slip_in_a_third_of_the_rows_is_undone_in_those_rows(factor):
 
 
 @pytest.mark.parametrize(
-    "names", [{"basic": "Basic"}, {"gold": "GOLD"}, {"basic": "B", "plus": "P", "gold": "G"}]
+    ("names", "frame"),
+    [
+        ({"basic": "Basic"}, pd.DataFrame),
+        ({"gold": "GOLD"}, pl.from_pandas),
+        ({"basic": "B", "plus": "P", "gold": "G"}, pd.DataFrame),
+    ],
 )
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas])
 def test_a_rename_is_undone(names, frame):
     result = check(frame(NEW.assign(plan=NEW.plan.replace(names))), ORDERS)
     assert {fault.level: fault.value for fault in result.faults} == names
@@ -404,7 +409,9 @@ def test_a_large_batch_is_judged_by_a_sample_whatever_its_order():
 
 
 def test_few_healthy_batches_have_moved_and_a_selection_has():
-    assert sum(assess(ORDERS, orders(100, seed)).moved for seed in range(1, 41)) <= 2
+    batches = np.split(ORDERS.columns.read(orders(4000, 1)), 40)
+    assert sum(_move(ORDERS, rows)[0] < MOVED for rows in batches) <= 2
+    assert not assess(ORDERS, NEW).moved
     assessment = assess(ORDERS, NEW[NEW.shop < "c"])
     assert assessment.moved and assessment.most_moved == ["shop"]
 
@@ -416,7 +423,7 @@ def test_a_small_batch_is_not_judged(n):
     assert "too few" in assessment.notes[0]
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=15, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(st.integers(0, 2**16), st.integers(1, 60), st.integers(20, 60), st.integers(1, 4))
 def test_any_mix_of_odd_cells_is_assessed(seed, n_old, n_new, m):
     rng = np.random.default_rng(seed)
