@@ -38,8 +38,6 @@ class Candidate(NamedTuple):
 class Column:
     """The filled cells `x` of column `j`, in bins."""
 
-    posterior: Array  # (cells, KNOTS), which must be set before any fault is weighed
-
     def __init__(self, profile: Profile, j: int, cells: Array) -> None:
         columns = profile.columns
         self.name = columns.names[j]
@@ -67,9 +65,9 @@ class Column:
             narrowest = 0
         elif columns.whole[j] and np.count_nonzero(values % 1) > max(len(values) / 2, 1):
             narrowest = 1
-        usual = self.healthy.mean(axis=0)
-        self.change = self._misfit(usual)
-        self.selection = self._misfit(np.maximum(usual, narrowest * self.shares))
+        self.usual = self.healthy.mean(axis=0)
+        self.change = self._misfit(self.usual)
+        self.selection = self._misfit(np.maximum(self.usual, narrowest * self.shares))
         self.is_impossible = self.change - self.selection > self.least + self.chance
 
     @property
@@ -79,6 +77,13 @@ class Column:
         is_amount = not self.levels and usual > np.abs(self.knots - usual).mean() / 2
         is_alike = usual / NEW_UNIT < self.x.mean() < usual * NEW_UNIT
         return bool(self.is_impossible and is_amount and not is_alike)
+
+    def predict(self, chances: Array) -> None:
+        """Take each row's `chances` of the quantiles and of a gap, before any fault is weighed."""
+        chances = chances[self.filled, :-1]
+        self.posterior = chances / chances.sum(axis=1, keepdims=True)
+        self.likelihoods = np.vecdot(self.posterior, self.healthy.T[self.bins])  # if it is healthy
+        self.expected = self.posterior.mean(axis=0) @ self.healthy  # the bins' shares then
 
     def candidates(self) -> Iterator[Candidate]:
         """Each fault that this column could have by itself."""
@@ -102,9 +107,8 @@ class Column:
     ) -> Candidate:
         """The fault that draws cells from the `knots`, with the probabilities of the `source`."""
         faulty = self._transitions(knots)
-        odds = np.vecdot(source, faulty.T[self.bins])
-        odds /= np.vecdot(self.posterior, self.healthy.T[self.bins])
-        shares = np.linspace(1, 0.01, 100 if in_part else 1)
+        odds = np.vecdot(source, faulty.T[self.bins]) / self.likelihoods
+        shares = 1 - np.arange(100 if in_part else 1) / 100
         gains = np.log1p(np.outer(shares, odds - 1)).sum(axis=1)
         gain = gains.max()
         share = 1.0 if gains[0] > gain - 2 else float(shares[gains.argmax()])
@@ -116,12 +120,12 @@ class Column:
             cells = self.x[np.bincount(self.bins, blame - 1 + MOST_LEFT)[self.bins] > 0].tolist()
             fault = fault._replace(span=(min(cells), max(cells)) if cells else None)
 
-        expected = (1 - share) * self.posterior @ self.healthy + share * source @ faulty
-        left = self._misfit(expected.mean(axis=0)) - 2 * self.chance
+        expected = (1 - share) * self.expected + share * source.mean(axis=0) @ faulty
+        left = self._misfit(expected) - 2 * self.chance
         most_left = MOST_LEFT * (gain if in_all else min(gain, (1 - share) * len(self.x)))
         # Neither the column's own values nor the other cells may speak against the fault. A new
         # scale must show in its own values, or else its relatives may be what has changed.
-        own = self.change - self._misfit(np.mean((1 - share) * self.healthy + share * faulty, 0))
+        own = self.change - self._misfit((1 - share) * self.usual + share * faulty.mean(axis=0))
         least_own = EVIDENCE / 4 if kind == "rescaled" and fault.scale > 0 else -self.chance
         fits = share >= FEW and left < most_left and least_own < own < gain + self.least / 2
         # Two parameters fit any new range, such as next month's dates, so that is no proof.

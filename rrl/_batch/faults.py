@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rrl._checks import Array
 from rrl._columns import Columns
 
 NEW_UNIT = 2  # a factor that drift does not reach
@@ -50,13 +49,11 @@ class BatchCheck(NamedTuple):
 
 
 def undo(columns: Columns, X: Any, faults: Sequence[Fault]) -> Any:
-    """A copy of the table `X` with each fault undone, or with NaN where it cannot be."""
+    """A copy of the table `X` with each fault undone, or with NaN where it cannot be.
+
+    Each cell's repair depends on its own row alone.
+    """
     X = columns.complete(X)
-    return columns.write(X, undone(columns, X, faults))
-
-
-def undone(columns: Columns, X: Any, faults: Sequence[Fault]) -> Array:
-    """The matrix of that copy. Each cell's repair depends on its own row alone."""
     given = columns.read(X)
     rows = given.copy()
     for fault in faults:
@@ -70,7 +67,7 @@ def undone(columns: Columns, X: Any, faults: Sequence[Fault]) -> Array:
             x = given[:, j]
             mended = (x - fault.offset) / fault.scale if fault.kind == "rescaled" else np.nan
             rows[:, j] = np.where((fault.span[0] <= x) & (x <= fault.span[1]), mended, x)
-    return rows
+    return columns.write(X, rows)
 
 
 def described(fault: Fault) -> Fault:

@@ -57,7 +57,9 @@ class Relations:
         # Columns that fail together vouch for each other, but their covariances change.
         changes = np.square(self.seen - self.usual) @ trusted
         changed = [changes[self.groups == group].max() for group in groups]
-        likely = groups[np.unique(np.argsort(np.array([alone, changed]))[:, -2 * MOST_SUSPECTS - 1 :])]
+        likely = groups[
+            np.unique(np.argsort(np.array([alone, changed]))[:, -2 * MOST_SUSPECTS - 1 :])
+        ]
         most = min(MOST_SUSPECTS, len(groups) // 2)
         sets = [list(each) for size in range(most) for each in combinations(likely, size + 1)]
         merits = self.misfits(trusted, sets) - [EFFECT * len(each) for each in sets]

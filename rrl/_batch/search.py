@@ -95,10 +95,8 @@ def _likeliest(
     """The likeliest fault of each column that is not trusted, which may be a swap with another."""
     best = {}
     for j in sorted(set(columns).intersection(relations.owners[~trusted])):
-        column = columns[j]
-        chances = relations.posterior(j, trusted)[column.filled, :-1]
-        column.posterior = chances / chances.sum(axis=1, keepdims=True)
-        best[j] = max(column.candidates(), key=attrgetter("gain"))
+        columns[j].predict(relations.posterior(j, trusted))
+        best[j] = max(columns[j].candidates(), key=attrgetter("gain"))
     numbers = [j for j in best if np.ptp(columns[j].x) and not columns[j].levels]
     for j, k in combinations(numbers[: 2 * MOST_SUSPECTS + 1], 2):
         one, other = _swap(columns[j], columns[k]), _swap(columns[k], columns[j])

@@ -5,15 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.preprocessing import normalize
 
-from rrl._batch import LEAST_ROWS, Assessment, Profile, assess
+from rrl._batch import LEAST_ROWS, Assessment, Profile, assess, undo
 from rrl._batch.assessment import MANY
-from rrl._batch.faults import undo
 from rrl._checks import Array
 from rrl._estimators.expert import RowClassifier
 from rrl._signal.conditions import BUILT_IN
-from rrl._signal.likelihood import PRIOR_CELLS
-from rrl._signal.posterior import Posterior
 
 PLAUSIBLE = 0.01  # a condition that is less probable than this explains nothing
 # Held-out rows are unusual one time in twelve. Some classes are so more often than others, so twice
@@ -24,7 +22,6 @@ EM_ROUNDS = 100  # by then the mix has settled
 # The parts of the interval's margin.
 SIGMAS = 1.96  # for the luck of the batch and of the calibration rows
 SLACK = 0.005  # the pool has few parameters, so its calibration is never exact
-UNCHECKED = 0.3  # about the accuracy that a fault can cost, in a batch too small to show it
 REPAIRED = 0.03  # as the model was not calibrated without a column that matters
 
 
@@ -39,12 +36,13 @@ class AccuracyEstimate(NamedTuple):
 class Opinion(NamedTuple):
     """The model's answers to n rows, and how well it knows each."""
 
+    rows: Array
     proba: Array
-    unexplained: Array  # whether no condition explains it
+    prior: Array  # the mix of classes that `proba` assumes
+    unexplained: Array  # whether no condition explains each row
     noisy: Array  # the probability that it has noise, in all its cells or in some
-    scarcity: Array  # 1 / the number of rows that calibrated its condition
-    caution: Array  # the share that was taken off its logits because it is faint
-    taught: Array  # the probability that it has a taught condition
+    taught: float  # the share of rows that have a taught condition
+    scarcity: float  # 1 / the number of rows that calibrated their conditions
 
 
 def estimate(
@@ -59,61 +57,50 @@ def estimate(
     Faults are sought against the `reference`, and `profile` is that of the training rows. A doubt
     may be a fault, and a fault that is not gross may be real, so the interval spans each reading.
     """
-    model = classifier_of(X)
-    given = _opinion(model)
+    given = _opinion(classifier_of(X))
     ours = given.proba.argmax(axis=1)
     answers = ours if answers is None else answers
     # A taught shift needs no repair.
-    batch = Assessment() if given.taught.mean() > 0.5 else assess(reference, X)
+    batch = Assessment() if given.taught > 0.5 else assess(reference, X)
     gross = [fault for fault in batch.faults if fault.is_gross]
     doubts = batch.doubts if len(batch.doubts) <= MANY else []  # or else the source has changed
-    unchecked = UNCHECKED * max(1 - len(ours) / LEAST_ROWS, 0)
-    prior = np.exp(model.encoder.mixture.log_prior)
     estimates = []
-    for reading in dict.fromkeys(map(tuple, (batch.faults, gross, [*batch.faults, *doubts]))):
-        model = classifier_of(undo(profile.columns, X, reading))
-        opinion = _opinion(model) if reading else given
-        accuracy, low, high = _interval(opinion, model.rows, answers, profile, prior)
+    for faults in dict.fromkeys(map(tuple, (batch.faults, gross, [*batch.faults, *doubts]))):
+        opinion = _opinion(classifier_of(undo(profile.columns, X, faults))) if faults else given
+        accuracy, low, high = _interval(opinion, answers, profile)
         # Another model may know what ours does not, and so be right in just the rows where we err.
         high += min(np.mean(answers != ours), 1 - opinion.proba.max(axis=1).mean()) / 2
-        margin = REPAIRED if reading else unchecked
+        margin = REPAIRED if faults else 0
         estimates.append((accuracy, low - margin, high + margin))
     accuracies, lows, highs = np.clip(estimates, 0, 1).T.tolist()
     return AccuracyEstimate(accuracies[0], min(lows), max(highs))
 
 
-def _interval(
-    opinion: Opinion, rows: Array, answers: Array, profile: Profile, prior: Array
-) -> tuple[float, float, float]:
-    """The estimate and its bounds, if the `rows` are the true ones.
+def _interval(opinion: Opinion, answers: Array, profile: Profile) -> tuple[float, float, float]:
+    """The estimate and its bounds, if the opinion's rows are the true ones.
 
-    The interval stretches toward 0 and 1 by the share of the batch that is unexplained.
+    The interval stretches toward 0 and 1 by the share of the batch that is unknown: beyond every
+    condition, or short of the rows that could show a fault.
     """
+    rows, proba, prior, unexplained, noisy, _, scarcity = opinion
     n = len(rows)
     # Noise leaves the means where they were. It explains nothing once the shift in a typical
     # column's mean is half of its cells' distance from the usual mean.
-    errors = pd.DataFrame(rows - profile.quantiles.mean(axis=1)).loc[
-        :, ~profile.columns.categorical
-    ]
+    errors = pd.DataFrame((rows - profile.quantiles.mean(axis=1))[:, ~profile.columns.categorical])
     off_centre = np.nan_to_num((errors.mean() ** 2 / (errors**2).mean()).mean() - 1 / n)
-    unexplained = np.maximum(opinion.unexplained, opinion.noisy * min(4 * off_centre, 1)).mean()
-    lost = max((unexplained - UNUSUAL_ANYWAY) / (1 - UNUSUAL_ANYWAY), 0)
+    unusual = np.maximum(unexplained, noisy * min(4 * off_centre, 1)).mean()
+    unknown = max((unusual - UNUSUAL_ANYWAY) / (1 - UNUSUAL_ANYWAY), 1 - n / LEAST_ROWS, 0)
 
-    mix = class_mix(opinion.proba, prior)
-    remixed = opinion.proba * mix / prior
-    remixed /= remixed.sum(axis=1, keepdims=True)
-    correction = (1 - lost) * (remixed - opinion.proba)[range(n), answers]
+    remixed = normalize(proba * class_mix(proba, prior) / prior, "l1")
+    correction = (1 - unknown) * (remixed - proba)[range(n), answers]
     belief = profile.explained_by_classes(rows) ** 2  # other shifts can pass for a new mix
-    right = opinion.proba[range(n), answers] + belief * correction
+    right = proba[range(n), answers] + belief * correction
     accuracy = right.mean()
 
-    # Of the calibration rows, only those in the batch's mix of classes vouch for it.
-    scarcity = opinion.scarcity.mean() * np.sum(mix**2 / prior)
     margin = SLACK + 1 / n + SIGMAS * np.sqrt(np.mean(right * (1 - right)) * (1 / n + scarcity))
     margin += (1 - belief) * abs(correction.mean()) / 2
-    low = (1 - lost) * accuracy
-    # A faint row's logits were cut, perhaps needlessly. That moves p by under a quarter as much.
-    return accuracy, low - margin, low + lost + margin + opinion.caution.mean() / 4
+    low = (1 - unknown) * accuracy
+    return accuracy, low - margin, low + unknown + margin
 
 
 def class_mix(proba: Array, prior: Array) -> Array:
@@ -128,25 +115,21 @@ def class_mix(proba: Array, prior: Array) -> Array:
 
 
 def _opinion(model: RowClassifier) -> Opinion:
-    parts = [_of_chunk(model, *chunk) for chunk in model.encoder.posteriors(model.rows)]
-    return Opinion(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _of_chunk(model: RowClassifier, chunk: slice, posterior: Posterior) -> Opinion:
     """A condition explains no row that is fainter or farther than nearly all its held-out rows."""
-    unexplained = np.ones(len(posterior.X), dtype=bool)
-    noisy, scarcity, caution, taught = np.zeros((4, len(posterior.X)))
-    cells = posterior.X.shape[1] + PRIOR_CELLS
-    for weights, hypothesis in zip(posterior.weights, posterior.hypotheses, strict=True):
-        condition, rows, _, fit = hypothesis
-        pool = model.experts.pool_for(model.encoder, condition)
-        farthest = pool.baseline.distance.extreme
-        if condition.name == "noise":  # then the distance is χ², whatever the signal
-            farthest = max(farthest, 1 + 2 * np.sqrt(2 / cells))
-        odd = (fit.gain < pool.baseline.gain.extreme) | (fit.distance > farthest)
-        unexplained[rows] &= odd | (weights[rows] < PLAUSIBLE)
-        noisy += weights * (condition.name in ("noise", "broken"))
-        scarcity += weights / pool.baseline.n_rows
-        caution[rows] += weights[rows] * (1 - pool.relative_gain(fit.gain))
-        taught += weights * (condition.name not in BUILT_IN)
-    return Opinion(model.answer(chunk, posterior), unexplained, noisy, scarcity, caution, taught)
+    encoder = model.encoder
+    parts = []
+    unexplained = np.ones(len(model.rows), dtype=bool)
+    noisy, taught, scarcity = np.zeros((3, len(model.rows)))
+    for chunk, posterior in encoder.posteriors(model.rows):
+        parts.append(model.answer(chunk, posterior))
+        for weights, hypothesis in zip(posterior.weights, posterior.hypotheses, strict=True):
+            condition, rows, _, fit = hypothesis
+            gain, distance, n_rows = model.experts.pool_for(encoder, condition).baseline
+            is_odd = (fit.gain < gain.extreme) | (fit.distance > distance.extreme)
+            unexplained[chunk][rows] &= is_odd | (weights[rows] < PLAUSIBLE)
+            noisy[chunk] += weights * (condition.name in ("noise", "broken"))
+            taught[chunk] += weights * (condition.name not in BUILT_IN)
+            scarcity[chunk] += weights / n_rows
+    prior = np.exp(encoder.mixture.log_prior)
+    proba = np.vstack(parts)
+    return Opinion(model.rows, proba, prior, unexplained, noisy, taught.mean(), scarcity.mean())
