@@ -13,7 +13,7 @@ from rrl._guarantees.base import Guarantee
 from rrl._guarantees.changes import checksums
 from rrl._guarantees.ids import listed
 from rrl._guarantees.scores import SLACK
-from rrl._guarantees.strata import ClassGuarantee, Labelled
+from rrl._guarantees.strata import CalibrationRows, ClassGuarantee
 from rrl._guarantees.wrapped import encoding
 from rrl._labels import as_mask, check_index
 from rrl._structure.graph import Graph
@@ -78,7 +78,7 @@ class PredictionSets(ClassGuarantee):
         check_share(self.coverage, "coverage")
         before = checksums(self.model)
         X = in_order(X, self.model)
-        rows = self._labelled(X, y, graph, labeled, groups)
+        rows = self._calibration_rows(X, y, graph, labeled, groups)
         self._remember(graph, X, before)
         self.groups_ = rows.names
         self.threshold_ = self._as_attribute(self._lowest_covered(rows.scores.proba, rows))
@@ -95,7 +95,7 @@ class PredictionSets(ClassGuarantee):
         scores, group = self._read(X, graph, groups, "every set holds every label")
         return scores.odds >= self._cuts[group]
 
-    def _lowest_covered(self, values: Array, rows: Labelled) -> Array:
+    def _lowest_covered(self, values: Array, rows: CalibrationRows) -> Array:
         """The conformal quantile of the labels' `values`, from the top, by group and stratum."""
         scores = np.where(rows.truth < 0, np.inf, -values[np.arange(len(values)), rows.truth])
         table = []
@@ -104,7 +104,7 @@ class PredictionSets(ClassGuarantee):
             table.append([conformal_quantile(part, self.coverage) for part in parts])
         return -np.array(table)
 
-    def _caution(self, rows: Labelled, cuts: Array) -> str | None:
+    def _caution(self, rows: CalibrationRows, cuts: Array) -> str | None:
         """What the promise lacks or hides, as seen on the calibration rows."""
         if (full := np.isinf(cuts)).any():
             where = "" if rows.names is None else f" in {listed(rows.names[full.any(axis=1)])}"

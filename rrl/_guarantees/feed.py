@@ -72,7 +72,7 @@ def standing_faults(
         def is_among(others: list[tuple]) -> bool:
             return any(other[:2] == fault[:2] for other in others)
 
-        start = len(records)
+        start = len(records)  # of the run of batches that have had this fault
         while start and is_among(records[start - 1]["faults"]):
             start -= 1
         by_label = profile.class_means[:, profile.owners == names.index(fault.column)]
@@ -111,7 +111,8 @@ def read_batch(
     suspects = {fault.column for fault in faults if not knows_gaps}
     if is_filled:
         suspects = set(columns.names) - {fault.column for fault in cleared}
-    unsure = np.isnan(columns.read(X)) @ np.array([name in suspects for name in columns.names])
+    is_suspect = [name in suspects for name in columns.names]
+    unsure = np.isnan(columns.read(X)[:, is_suspect]).any(axis=1)
     return Reading(answers, repaired, unsure, unsure.mean())
 
 

@@ -17,7 +17,7 @@ from rrl._guarantees.fixed_sequence import Evidence, rows_needed
 from rrl._guarantees.ids import as_values, listed
 from rrl._guarantees.scores import DECIMALS, ClassScores, differs_from_predict, read_scores
 from rrl._guarantees.shifted import Shift, shifted
-from rrl._guarantees.strata import ClassGuarantee, Labelled
+from rrl._guarantees.strata import CalibrationRows, ClassGuarantee
 from rrl._labels import class_numbers
 from rrl._structure.graph import Graph
 from rrl._structure.taxonomy import Taxonomy
@@ -143,17 +143,18 @@ class SelectiveClassifier(ClassGuarantee):
         rng = np.random.default_rng(as_rng(self.random_state).integers(2**63))
         before = checksums(self.model)
         X = in_order(X, self.model)
-        rows = self._labelled(X, y, graph, labeled, groups)
+        rows = self._calibration_rows(X, y, graph, labeled, groups)
         differs = differs_from_predict(self.model, X, graph, rows.scores)
-        copies = [rows.scores]
-        copies += [read_scores(self.model, shifted(X, s, rng), graph) for s in shifts if s != 0]
+        moved = (shifted(X, shift, rng) for shift in shifts if shift != 0)
+        copies = [rows.scores, *(read_scores(self.model, copy, graph) for copy in moved)]
         if lengths := {len(copy.proba) for copy in copies} - {len(rows.truth)}:
             raise ValueError(f"A shift turned {len(rows.truth)} rows into {min(lengths)}.")
         pilot_errors = _errors_by_rank(*pilot, rows.scores.classes) if pilot else None
 
         # Per class, a prediction of a common class must be surer than one of a rare class.
-        sizes = rows.class_sizes().clip(min=1)
-        offsets = special.logit(sizes / sizes.sum()).round(DECIMALS) * self.per_class
+        sizes = rows.class_sizes()
+        prior = (sizes + 1) / (sizes.sum() + 2)
+        offsets = special.logit(prior).round(DECIMALS) * self.per_class
         seed = int(rng.integers(2**63))
 
         def evidence(tree: Taxonomy | None) -> list[Evidence]:
@@ -244,7 +245,7 @@ class SelectiveClassifier(ClassGuarantee):
         )
         return [*risks, None][first]
 
-    def _cautions(self, rows: Labelled, cuts: Array, differs: Array) -> Iterator[str]:
+    def _cautions(self, rows: CalibrationRows, cuts: Array, differs: Array) -> Iterator[str]:
         """What the certificate lacks or hides, as seen on the clean calibration rows."""
         if (shut := cuts == np.inf).any():
             where = "" if rows.names is None else f" in {listed(rows.names[shut])}"

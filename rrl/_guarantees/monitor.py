@@ -133,17 +133,17 @@ class Monitor(Guarantee):
         check_index(X, y=y)
         before = checksums(self.model)
         X = in_order(X, self.model)
-        asking = partial(ask, self.model, answers)
-        first: Any = asking(X)
-        labels = label_numbers(as_values(y, "y", len(first.prediction)), first.classes)
+        ask_about = partial(ask, self.model, answers)
+        reply: Any = ask_about(X)
+        labels = label_numbers(as_values(y, "y", len(reply.prediction)), reply.classes)
         if np.isnan(labels).any():
             raise ValueError("y contains NaN, None or empty text. Leave those rows out of X and y.")
-        if first.classes is not None:
-            check_labels(labels, first.classes)
-            check_scores(self.model, X, None, first)
-        strata = quantile_bins(labels, 4) if first.classes is None else labels
-        profile = profile or feed.profile_of(X, strata, self.model, asking)
-        self._start(first, labels, threshold)
+        if reply.classes is not None:
+            check_labels(labels, reply.classes)
+            check_scores(self.model, X, None, reply)
+        strata = quantile_bins(labels, 4) if reply.classes is None else labels
+        profile = profile or feed.profile_of(X, strata, self.model, ask_about)
+        self._start(reply, labels, threshold)
         self._remember(None, X, before)
         self.profile_ = profile
         self._recent = None
@@ -184,9 +184,10 @@ class Monitor(Guarantee):
         if is_changed := self._model_changed():
             warnings.warn("The model has changed. Call calibrate to start afresh.", stacklevel=2)
 
+        # Nothing fails from here on. Decide the rows, as if any earlier version had never come.
         ledger.clear(batch)
         reading = reading._replace(unsure=reading.unsure | task.debt.is_over_limit)
-        if disagree := any(doubt.partner is not None for doubt in assessment.doubts):
+        if is_inconsistent := any(doubt.partner is not None for doubt in assessment.doubts):
             reading = reading._replace(guessed=1)  # the accuracy's interval allows for a fault
         prediction = reading.answers.prediction
         day = Day(
@@ -196,28 +197,30 @@ class Monitor(Guarantee):
             status="",
             faults=faults,
             note="",
-            certified=self.certified_ and not (faults or is_changed or task.late),
+            certified=self.certified_ and not (faults or is_changed or task.late_examples),
             assessment=assessment,
         )
         day = task.decide(day, rows, reading)
 
-        seen = {
+        # The status. On a broken day, what the answers show is put down to the fault.
+        applies = {
             "fault": faults,
             "model": is_changed,
-            "relation": disagree,
+            "relation": is_inconsistent,
             "moved": assessment.moved or assessment.new_levels or assessment.doubts,
             "cleared": cleared,
         }
         causes = [*(() if faults else day.causes), *task.standing()]
-        status, ranked = verdict([*causes, *(Cause(kind) for kind in seen if seen[kind])])
+        status, ranked = verdict([*causes, *(Cause(kind) for kind in applies if applies[kind])])
         notes = [*(fault.note for fault in faults + cleared), *assessment.notes]
         notes += [cause.note for cause in ranked if cause.note]
         if not ledger.total.n_checked:
             notes.append(self.promise)
         day = day._replace(status=status, causes=ranked, note=" ".join(dict.fromkeys(notes)))
 
+        # Remember the batch. Only a healthy one may change what counts as normal.
         is_new = batch == len(ledger.records)
-        if self.profile_ and assessment.judged and is_new and not (faults or disagree):
+        if self.profile_ and assessment.judged and is_new and not (faults or is_inconsistent):
             healthy = undo(self.profile_.columns, X, cleared) if cleared else X
             self._recent = (self._recent or self.profile_).blend(healthy)
         ledger.forfeited = task.debt.forfeited
@@ -335,24 +338,24 @@ class Monitor(Guarantee):
         if not classes:
             task = Number.of(answers, y, self.risk)
             self.threshold_ = task.start
-            lack = f"{coverage_needs(1 - self.risk)}, so intervals are infinite"
+            shortage = f"{coverage_needs(1 - self.risk)}, so intervals are infinite"
         elif self.catch is None:
             scores = answers.odds_of(answers.prediction)
             task = Classes.of(scores, y != answers.prediction, self.risk, gate and gate._cuts[0])
             self.threshold_ = None
-            lack = ""
+            shortage = ""
         else:
             task = Catch.of(answers, y, self.risk, classes.index(self.catch))
             self.threshold_ = float(special.expit(-task.start))
-            lack = "The class has too few rows to certify that risk, so all rows are flagged"
+            shortage = "The class has too few rows to certify that risk, so all rows are flagged"
         if classes:
             task.usual = task.first_share(answers)
         self.classes_ = answers.classes
         self._baseline = task
         self._ledger = Ledger.empty(task.fields)
-        self.certified_ = bool(task.start < np.inf if lack else gate and gate.certified_)
-        if lack and not self.certified_:
-            warnings.warn(f"{lack} until labels come.", stacklevel=3)
+        self.certified_ = bool(task.start < np.inf if shortage else gate and gate.certified_)
+        if shortage and not self.certified_:
+            warnings.warn(f"{shortage} until labels come.", stacklevel=3)
 
     def _completed(self, X: Any) -> Any:
         """`X` with the calibration rows' columns. Those that a frame lacks are gaps."""
@@ -366,10 +369,10 @@ class Monitor(Guarantee):
         self, X: Any, answers: Any, replaces: int | None, own: Any
     ) -> tuple[Assessment, list[Fault], list[Fault], Reading]:
         """What the columns show, the faults that stand and that are cleared, and the answers."""
-        asking = partial(ask, self.model, answers)
+        ask_about = partial(ask, self.model, answers)
         profile = self.profile_
         if profile is None or X is None:
-            reply = asking(X)
+            reply = ask_about(X)
             return Assessment(), [], [], Reading(reply, reply, np.zeros(len(reply[0]), bool))
         unchecked = self.unchecked
         if np.ndim(unchecked):  # a column that the model does not read is never checked
@@ -381,7 +384,7 @@ class Monitor(Guarantee):
         # A row with a gap is less likely to stand out, so it could slip past a class's threshold.
         is_ours = hasattr(own, "check_batch") and self.catch is None
         can_ask = answers is None or callable(answers)
-        reading = feed.read_batch(X, asking, profile, faults, cleared, can_ask, is_ours)
+        reading = feed.read_batch(X, ask_about, profile, faults, cleared, can_ask, is_ours)
         if (n_answers := len(reading.answers.prediction)) != len(X):
             raise ValueError(f"X has {len(X)} rows, but {n_answers} answers.")
         if is_ours and isinstance(task, Classes) and not self._ledger.total.n_labeled:

@@ -19,7 +19,7 @@ FAR = 3  # the factor by which a rare class is smaller, and a neglected one is m
 NEGLECT_LEVEL = 0.05  # the chance of calling some class neglected by luck
 
 
-class Labelled(NamedTuple):
+class CalibrationRows(NamedTuple):
     """The calibration rows. Those without a label are in no group."""
 
     scores: ClassScores
@@ -53,9 +53,9 @@ class ClassGuarantee(Guarantee):
     # then one for the rows of which nothing is promised, and with `per_class` a column a class.
     _cuts: Array
 
-    def _labelled(
+    def _calibration_rows(
         self, X: Any, y: ArrayLike, graph: Graph | None, labeled: Any, groups: Any
-    ) -> Labelled:
+    ) -> CalibrationRows:
         check_index(X, y=y, labeled=labeled, groups=groups)
         scores = read_scores(self.model, X, graph)
         check_scores(self.model, X, graph, scores)
@@ -68,9 +68,9 @@ class ClassGuarantee(Guarantee):
         known = np.fromiter(names, object)
         group = np.where(mask, class_numbers(given, known), -1)
         members = [np.flatnonzero(group == number) for number in range(len(names))]
-        return Labelled(scores, truth, None if groups is None else known, group, members)
+        return CalibrationRows(scores, truth, None if groups is None else known, group, members)
 
-    def _strata(self, rows: Labelled, members: Array) -> list[Array]:
+    def _strata(self, rows: CalibrationRows, members: Array) -> list[Array]:
         """The parts of a group in which the promise must hold, as positions in `members`."""
         if not self.per_class:
             return [np.arange(len(members))]

@@ -102,7 +102,7 @@ class Classes(Threshold):
         """An answer is judged by its probability given the repaired row."""
         answers = reading.answers
         scores = reading.repaired.odds_of(answers.prediction)
-        late = self.late
+        late = self.late_examples
         payment = self.debt.payment
         curve = ErrorCurve.fit(late) if late else self.curve
         cut = curve.cut(scores, self.risk, payment)
@@ -185,7 +185,8 @@ class Catch(Threshold):
 
     def decide(self, day: Day, rows: Array, reading: Reading) -> Day:
         scores = self.scores(reading.repaired)
-        cut = self.bound(self.late) + SLACK if self.late else self.start
+        late = self.late_examples
+        cut = self.bound(late) + SLACK if late else self.start
         rows["answer"] = reading.answers.prediction
         rows["accepted"] = accept = (scores >= cut) & ~reading.unsure
         least = max(2 * self.usual - 1 - HARM / 2, self.usual / 2)  # twice as many are flagged

@@ -43,7 +43,7 @@ class Number(Task):
     def decide(self, day: Day, rows: Array, reading: Reading) -> Day:
         """An interval holds the prediction, and on broken rows also the repaired row's interval."""
         scale = self.start
-        if late := self.late:
+        if late := self.late_examples:
             scale = self.bound(late)
             rows["offset"] = late.quantile(late.errors, 0.5)
         scales = np.where(reading.unsure, np.inf, scale)

@@ -73,7 +73,7 @@ class Task(Baseline, ABC):
         return Debt.of(self.ledger, self.risk, sizes)
 
     @cached_property
-    def late(self) -> Examples | None:
+    def late_examples(self) -> Examples | None:
         """The calibration's examples and a sample of the late labels, if any of those count."""
         late = self.examples_of(*weighted_rows(self.ledger, self.debt.half_life))
         if not len(late.scores):

@@ -50,12 +50,16 @@ def _task(old: State) -> Any:
         task = Classes.of(scores, old["_calibration.wrong"], risk, None)
         task.usual = np.mean(scores >= task.curve.cut(scores, risk))
         return task
-    # A score was an error in whole widths of the model's interval.
-    reach = old["_usual"] / (4 * np.quantile(scores, 1 - risk)) or 1
+    spread = old["_usual"] / (2 * np.quantile(scores, 1 - risk)) or 1  # its mean
     zeros = 0 * scores
-    number = Number.of(Intervals(zeros, zeros, zeros + reach), 2 * reach * scores, risk)
+    number = Number.of(Intervals(zeros, zeros, zeros + _reach(old, spread)), spread * scores, risk)
     number.blind_width = np.inf
     return number
+
+
+def _reach(old: State, spread: Any) -> Any:
+    """Errors were measured in a `spread`: the whole width of the model's interval, or else 1."""
+    return spread / 2 if hasattr(old["model"], "predict_interval") else spread
 
 
 def _ledger(old: State, task: Any) -> Ledger:
@@ -65,7 +69,7 @@ def _ledger(old: State, task: Any) -> Ledger:
         waiting = waiting.assign(
             score=waiting.answer,
             middle=waiting.answer,
-            reach=waiting.spread / 2,
+            reach=_reach(old, waiting.spread),
             low=waiting.answer - waiting.tolerance,
             high=waiting.answer + waiting.tolerance,
         )
@@ -78,12 +82,12 @@ def _ledger(old: State, task: Any) -> Ledger:
         ledger.add(batch, record, ledger.rows[:0])
         counts = {name: was[name] for name in was.keys() & Tally._fields}
         n_labeled = was["n_labeled"]
-        error = 1 - was["n_right"] / max(n_labeled, 1)
+        loss = 1 - was["n_right"] / max(n_labeled, 1) if task.curve else task.loss
         ledger.tallies[batch] = Tally(
             n_batches=n_labeled > 0,
-            loss=n_labeled * (error if task.curve else task.loss),
-            error=error,
-            arrival=min(batch + 2, len(old["_ledger.records"])) * (n_labeled > 0),
+            loss=n_labeled * loss,
+            error=loss if task.curve else 0,
+            arrival=max([batch + 1, *waiting.arrival[waiting.batch == batch]]),
             **counts,
         )
     ledger.n_rows = old["_ledger.n_rows"]
