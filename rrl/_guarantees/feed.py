@@ -112,7 +112,7 @@ def read_batch(
     if is_filled:
         suspects = set(columns.names) - {fault.column for fault in cleared}
     is_suspect = [name in suspects for name in columns.names]
-    unsure = np.isnan(columns.read(X)[:, is_suspect]).any(axis=1)
+    unsure: Any = np.isnan(columns.read(X)[:, is_suspect]).any(axis=1)
     return Reading(answers, repaired, unsure, unsure.mean())
 
 

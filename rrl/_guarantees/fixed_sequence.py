@@ -20,6 +20,7 @@ SEQUENCE_RATIO = 3  # one more for each such factor between the rows at hand and
 LAST_START = 0.7  # as a share of the rows
 ASIDE = 0.1  # the share of the rows that is set aside to place the starts
 ASIDE_MARGIN = 0.7  # in standard errors, so that three starts in four have the rows they need
+NEAR_BEST = 0.995  # of the most that a pilot expects to accept
 NEAR_TIES = 20  # the most values into which rounding may split the score of equal rows
 
 EVERYTHING = -1e6  # a threshold below every score
@@ -127,7 +128,8 @@ def start_sizes(n_rows: float, risk: float, delta: float, pilot: Array | None = 
     """How many rows each sequence should accept at its start.
 
     With a pilot there is one sequence. A start that is too strict fails for want of rows, and one
-    that is too loose for its errors, so it takes the one that the pilot expects to accept most.
+    that is too loose for its errors. Of those that the pilot expects to accept about the most, it
+    takes the strictest, as a start among tied rows passes nothing unless they all pass.
     """
     if pilot is not None:
         n_pilot = np.linspace(1, len(pilot), 100, dtype=int)
@@ -137,7 +139,8 @@ def start_sizes(n_rows: float, risk: float, delta: float, pilot: Array | None = 
         chances = stats.betabinom.cdf(allowed, sizes, errors + 1, n_pilot - errors + 1)
         # From each start, a sequence gains the rows before it, and each further size that passes.
         gained = np.minimum.accumulate(np.where(np.tri(100), chances[:, None], chances), axis=1)
-        return sizes[[gained.sum(axis=1).argmax()]]
+        expected = gained.sum(axis=1)
+        return sizes[[np.argmax(expected >= NEAR_BEST * expected.max())]]
     factors = math.log(n_rows / rows_needed(risk, delta), SEQUENCE_RATIO)
     n_sequences = int(np.clip(1 + factors, 1, MAX_SEQUENCES))
     fewest = rows_needed(risk, delta / n_sequences)

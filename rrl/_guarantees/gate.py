@@ -273,5 +273,6 @@ def _errors_by_rank(proba: Any, y: Any, classes: Array) -> Array:
     """Whether each of the pilot's rows is wrong, from the surest down."""
     scores = read_scores(None, proba)
     truth = class_numbers(as_values(y, "The pilot's y", len(scores.proba)), classes)
-    order = np.argsort(-scores.odds_of(scores.prediction))
+    shuffled = np.random.default_rng(0).permutation(len(truth))  # tied rows may be sorted by label
+    order = np.lexsort((shuffled, -scores.odds_of(scores.prediction)))
     return (scores.prediction != truth)[order]

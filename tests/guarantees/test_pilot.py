@@ -47,7 +47,7 @@ def test_a_pilot_accepts_more_when_the_error_is_just_over_the_risk(monkeypatch):
 def test_the_certificate_holds_wherever_the_pilot_starts(share, monkeypatch):
     pilot = (np.linspace(0, 1, 1000) > share) | (np.arange(1000) % 14 == 0)
     sizes = start_sizes(400, 0.1, 0.1, pilot)
-    assert 200 * share < sizes.item() <= 1.1 * 400 * share
+    assert 100 * share < sizes.item() <= 1.1 * 400 * share
     monkeypatch.setattr("rrl._guarantees.fixed_sequence.start_sizes", lambda *_: sizes)
     rng = np.random.default_rng(0)
     failures = 0
