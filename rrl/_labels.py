@@ -69,10 +69,8 @@ def as_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array:
     return weights
 
 
-def as_groups(groups: ArrayLike | None, n_rows: int) -> Array | None:
+def as_groups(groups: ArrayLike, n_rows: int) -> Array:
     """The number of each row's group, counted in the order of their names."""
-    if groups is None:
-        return None
     numbers = pd.factorize(as_values(groups, "groups", n_rows), sort=True)[0]
     if numbers.min() < 0:
         raise ValueError(f"groups has a gap in row {numbers.argmin()}. Give every row a group.")
@@ -119,6 +117,3 @@ def weighted_accuracy(
     mask, labels = select_labels(y, labeled, len(predicted))
     weights = as_weights(sample_weight, len(predicted))[mask]
     return accuracy_score(labels, predicted[mask], sample_weight=weights)
-
-
-is_missing = pd.isna

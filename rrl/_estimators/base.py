@@ -1,7 +1,7 @@
 """What the classifier and the regressor share: reading rows, and all that the encoder answers."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import column_or_1d, validate_data
 
 from rrl import _frames
 from rrl._batch import BatchCheck, Profile, check_batch
@@ -21,7 +21,7 @@ from rrl._estimators.draws import Imputer
 from rrl._estimators.training import Trained, train
 from rrl._estimators.trials import Examples
 from rrl._gaussians import Gaussians
-from rrl._labels import check_index
+from rrl._labels import as_groups, as_mask, as_weights, check_index, select_labels
 from rrl._signal import encoding
 from rrl._signal.diagnosis import Diagnosis, diagnose
 from rrl._signal.encoder import Encoder
@@ -120,16 +120,26 @@ class SignalEstimator(Stored, BaseEstimator):
         return tags
 
     @contextmanager
-    def _fitting(self, X: ArrayLike, y: Any, **columns: Any) -> Iterator[Array]:
-        """The rows of `fit` as floats, with NaN in each gap. A fit that fails changes nothing."""
-        check_index(X, y=y, **columns)
+    def _fitting(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, labeled: Any = None
+    ) -> Iterator[Examples]:
+        """Read the arguments of `fit`. A fit that fails changes nothing."""
+        check_index(X, y=y, sample_weight=sample_weight, groups=groups, labeled=labeled)
         foreign.check_estimator(self.estimator, get_tags(self).estimator_type)
         before = dict(vars(self))
         try:
             table = checked(X)
             validate_data(self, table, y, skip_check_array=True)
             self._columns = Columns.of(table, checksums=self.estimator is not None)
-            yield self._columns.read(table).astype(float, copy=False)
+            n = len(table)
+            weights = as_weights(sample_weight, n) * as_mask(labeled, n)
+            known = np.flatnonzero(weights)
+            labels = select_labels(y, weights > 0, n)[1]
+            column_or_1d(np.asarray(y, dtype=object), warn=True)  # of shape (n, 1)
+            table = table if len(known) == n else _frames.take(table, known)
+            rows = self._columns.read(table).astype(float, copy=False)
+            groups = None if groups is None else as_groups(groups, n)[known]
+            yield Examples(known, table, rows, labels, weights[known], groups)
         except BaseException:
             self.__dict__ = before
             raise
@@ -157,47 +167,41 @@ class SignalEstimator(Stored, BaseEstimator):
 
     def _fit_rows(
         self,
-        rows: Array,
-        known: Array,
-        y: Array,
-        weights: Array,
-        groups: Array | None,
+        examples: Examples,
+        codes: Array,
         rng: np.random.Generator,
         graphs: tuple[Any, Any] = (None, None),
         **options: Any,
     ) -> Trained:
-        """Fit the model of a row on the `known` ones, whose classes `y` are numbered from 0."""
+        """Fit the model of a row, whose classes have the `codes` 0, 1, ..."""
+        positions, _, rows, _, weights, groups = examples
         self.group_names_, self._groups = inputs.group_numbers(self.feature_groups, rows.shape[1])
-        rows = rows if len(known) == len(rows) else rows[known]
         structure = inputs.column_structure(self._columns, rows, self.feature_groups, *graphs)
-        rows = self._without_wild_cells(rows, known, y, structure.layout.numbers)
-        groups = None if groups is None else groups[known]
-        trained = train(rows, y, weights, groups, structure, rng, **options)
+        rows = self._without_wild_cells(rows, positions, codes, structure.layout.numbers)
+        trained = train(rows, codes, weights, groups, structure, rng, **options)
         self._encoder = trained.encoder
-        self._profile = Profile.of_rows(rows, self._columns, y, self._groups)
+        self._profile = Profile.of_rows(rows, self._columns, codes, self._groups)
         self._gap_shares = np.zeros(rows.shape[1])
         return trained
 
-    def _fit_estimator(
-        self, estimator: Any, X: Any, known: Array, y: Array, weights: Array, ask: Callable
-    ) -> tuple[Any, Examples]:
-        """A clone that is fitted on the `known` rows, whose gaps are filled if it refuses them.
+    def _fit_estimator(self, estimator: Any, examples: Examples) -> tuple[Any, Examples]:
+        """A fitted clone, and the examples that it read: their gaps are filled if it refuses them.
 
         A Pipeline's tags do not say whether it takes gaps, so it is tried.
         """
-        table = _frames.take(self._columns.as_fitted(X), known)
-        rows = self._columns.read(table)
+        _, table, rows, y, weights, _ = examples
+        table = self._columns.as_fitted(table)
         gaps = np.isnan(rows)
         try:
             fitted = foreign.fit(estimator, table, y, weights)
-            ask(fitted, _frames.take(table, gaps.argmax(axis=0)))
+            foreign.answers(fitted, _frames.take(table, gaps.argmax(axis=0)))
             self._gap_shares = gaps.mean(axis=0)
         except (ValueError, TypeError):
             if not gaps.any():
                 raise
             table = self._columns.as_fitted(self._imputer(table).filled(broken=False))
             fitted = foreign.fit(estimator, table, y, weights)
-        return fitted, Examples(table, rows, y, weights, ask)
+        return fitted, examples._replace(table=table)
 
     def _imputer(self, X: Any) -> Imputer:
         """For the new rows `X`."""

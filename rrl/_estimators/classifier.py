@@ -1,7 +1,6 @@
 """The classifier that knows when not to trust itself."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -18,19 +17,16 @@ from rrl._estimators.folds import observations
 from rrl._estimators.graph.model import GraphModel, Labels
 from rrl._estimators.pool import Experts
 from rrl._estimators.teaching import teach
-from rrl._estimators.trials import joined
+from rrl._estimators.trials import Examples, joined
 from rrl._gaussians import Gaussians
 from rrl._labels import (
-    as_groups,
-    as_mask,
-    as_weights,
     check_index,
     encode_labels,
     weighted_accuracy,
 )
 from rrl._signal.encoding import pooled_covariance, restore
 from rrl._structure.causal import CausalGraph
-from rrl._structure.graph import Graph, check_graph
+from rrl._structure.graph import Graph
 
 
 class ReliableClassifier(ClassifierMixin, SignalEstimator):
@@ -162,24 +158,13 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
         that probabilities and limits are set for subjects that the model has not seen.
         """
         check_choice(self.scale, "scale", ("auto", "none", "columns"))
-        with self._fitting(
-            X, y, sample_weight=sample_weight, labeled=labeled, groups=groups
-        ) as rows:
-            n = len(rows)
-            weights = as_weights(sample_weight, n) * as_mask(labeled, n)
-            _, self.classes_, codes = encode_labels(y, weights > 0, n)
-            known = np.flatnonzero(weights)
-            weights = weights[known]
-            if graph is not None:
-                check_graph(graph, n)
+        with self._fitting(X, y, sample_weight, groups, labeled) as examples:
+            _, self.classes_, codes = encode_labels(examples.y, None, len(examples.y))
             seed = int(as_rng(self.random_state).integers(2**63))
             rng = np.random.default_rng(seed)
             trained = self._fit_rows(
-                rows,
-                known,
+                examples,
                 codes,
-                weights,
-                as_groups(groups, n),
                 rng,
                 graphs=(self.group_graph, self.causal_graph),
                 scale=self.scale,
@@ -188,9 +173,9 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
             )
             self._experts, held_out = fit_experts(trained, rng)
             self._estimator = None
-            labels = Labels(known, codes, trained.folds, held_out, weights)
+            labels = Labels(examples.positions, codes, trained.folds, held_out, examples.weights)
             if self.estimator is not None:
-                labels = self._fit_expert(X, labels, with_graph=graph is not None)
+                labels = self._fit_expert(examples, labels, with_graph=graph is not None)
             self._graph = GraphModel()
             if graph is not None:
                 self._graph.fit(self._classifier(X), graph, labels, seed)
@@ -200,10 +185,9 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
         self.graph_trust_ = self._graph.trust
         self.graph_scores_ = self._graph.scores
         self.shifts_: tuple[str, ...] = ()
-        self.__dict__.pop("covariance_", None)
         return self
 
-    @cached_property
+    @property
     def covariance_(self) -> Array:
         return pooled_covariance(self._encoder)
 
@@ -328,12 +312,10 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
         imputer = self._imputer(X)
         return RowClassifier(self._encoder, self._experts, self._estimator, imputer, imputer.rows)
 
-    def _fit_expert(self, X: Any, labels: Labels, *, with_graph: bool) -> Labels:
+    def _fit_expert(self, examples: Examples, labels: Labels, *, with_graph: bool) -> Labels:
         """Fit the estimator. The `labels` get the held-out answers that a graph must beat."""
-        known, codes, folds, ours, weights = labels
-        fitted, examples = self._fit_estimator(
-            self.estimator, X, known, self.classes_[codes], weights, foreign.probabilities
-        )
+        _, codes, folds, ours, weights = labels
+        fitted, examples = self._fit_estimator(self.estimator, examples)
         if set(fitted.classes_) != set(self.classes_):
             raise ValueError(
                 f"The frozen estimator knows the classes {np.asarray(fitted.classes_).tolist()}, "

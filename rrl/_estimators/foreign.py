@@ -117,3 +117,8 @@ def votes(estimator: Any, X: Any) -> Array:
 def numbers(estimator: Any, X: Any) -> Array:
     """A regressor's answers, shape (n,)."""
     return as_floats(estimator.predict(in_order(X, estimator)), "The estimator's answer").ravel()
+
+
+def answers(estimator: Any, X: Any) -> Array:
+    """Those of a classifier, or of a regressor."""
+    return (probabilities if hasattr(estimator, "classes_") else numbers)(estimator, X)

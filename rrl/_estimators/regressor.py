@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from rrl import _frames
 from rrl._checks import Array, Seed, as_floats, as_rng, check_choice, check_share
@@ -16,7 +15,6 @@ from rrl._estimators.boosting import Boosting
 from rrl._estimators.folds import follow_time, later_folds, make_folds, observations, quantile_bins
 from rrl._estimators.intervals import Intervals, Sizes, bounds_of, fit_sizes
 from rrl._estimators.trials import Examples, Trial, has_seen, joined
-from rrl._labels import as_groups, as_weights
 from rrl._signal.blame import blame
 from rrl._signal.spectrum import FEW_ROWS
 
@@ -107,25 +105,17 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
             measured on later rows. By default that is done if the order turns out to matter.
         """
         check_choice(ordered, "ordered", (True, False, None))
-        with self._fitting(X, y, sample_weight=sample_weight, groups=groups) as rows:
-            y = as_floats(column_or_1d(_frames.as_column(y), warn=True), "y")
-            check_consistent_length(rows, y)
-            weights = as_weights(sample_weight, len(y))
-            groups = as_groups(groups, len(y))
-            known = np.flatnonzero(weights)
-            y, weights = y[known], weights[known]
-            subjects = observations(rows[known]) if groups is None else groups[known]
+        with self._fitting(X, y, sample_weight, groups) as examples:
+            y = as_floats(examples.y, "y")
+            subjects = observations(examples.rows) if examples.groups is None else examples.groups
             if not np.ptp(subjects):
                 raise ValueError("Two different rows are needed, but X holds 1 sample.")
 
             rng = as_rng(self.random_state)
             bins = quantile_bins(y, np.clip(len(y) // FEW_ROWS, 1, N_BINS))
-            data = (rows, known, bins, weights, groups, rng)
-            self._fit_rows(*data, scale="columns", table=True, task="regression")
+            self._fit_rows(examples, bins, rng, scale="columns", table=True, task="regression")
             estimator = Boosting(self._columns) if self.estimator is None else self.estimator
-            self._model, examples = self._fit_estimator(
-                estimator, X, known, y, weights, foreign.numbers
-            )
+            self._model, examples = self._fit_estimator(estimator, examples._replace(y=y))
             if self.estimator is None:  # it takes gaps, but answers their draws better
                 self._gap_shares[:] = 0
             self._calibrate(estimator, examples, subjects, ordered, rng)
@@ -181,7 +171,7 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
         Many rows spare a fifth, which one twin of the estimator answers: that is split conformal
         prediction. Few rows, or rows in time order, are scored fold by fold.
         """
-        _, rows, y, weights, _ = examples
+        _, _, rows, y, weights, _ = examples
 
         def split(among: Array) -> list[tuple[Array, Array]]:
             folds = make_folds(np.zeros_like(among), rng, subjects[among])

@@ -1,6 +1,5 @@
 """Measure an estimator on rows that it has not seen, as new rows will meet it."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,20 +19,21 @@ class Trial(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """The rows of `fit`."""
+    """The rows of `fit` that have a label and a weight."""
 
-    table: Any  # as the estimator reads them
+    positions: Array  # among all the rows
+    table: Any  # in the form that the estimator reads
     rows: Array  # as a matrix, with the gaps that they came with
     y: Array
     weights: Array
-    ask: Callable[[Any, Any], Array]  # a fitted model about a table
+    groups: Array | None
 
     def trial(self, estimator: Any, train: Array, held: Array) -> Trial:
         """That of a clone. If it refuses a level that only held-out rows have, it gets one row."""
         table = _frames.take(self.table, train)
         model = foreign.fit(estimator, table, self.y[train], self.weights[train])
         try:
-            return Trial(model, held, self.ask(model, _frames.take(self.table, held)))
+            return Trial(model, held, foreign.answers(model, _frames.take(self.table, held)))
         except ValueError:
             columns = _frames.as_pandas(_frames.take(self.table, np.r_[train, held]))
             new = ~columns.apply(pd.Series.duplicated).to_numpy()[len(train) :]

@@ -39,6 +39,7 @@ class GraphModel:
     labels: KnownLabels | None = None
 
     def fit(self, base: RowClassifier, graph: Graph, labels: Labels, seed: int) -> None:
+        check_graph(graph, len(base.rows))
         if not labels.folds:
             message = "The graph is ignored: to earn trust it needs a class with two labelled rows."
             warnings.warn(message, stacklevel=3)
