@@ -126,8 +126,9 @@ assert 0 < touched < 0.015
 # $$ (eq-draws)
 #
 # Statisticians know this as multiple imputation {cite:p}`rubin1987`. Only the missing and blamed cells
-# are drawn: numbers from the row's Gaussian, and categories from their probabilities. All rows share the
-# same random numbers, so no answer depends on the rest of its batch.
+# are drawn: numbers from the row's Gaussian, and categories from their probabilities. Each number then
+# moves to the nearest stored quantile of its column, so that it is a value which $f$ knows. All rows share
+# the same random numbers, so no answer depends on the rest of its batch.
 #
 # We damage every new row in four ways, and measure $R^2$. The strongest rival *foresees* the faults: it
 # has twice the trees, and trains on a copy of the rows with each of them.

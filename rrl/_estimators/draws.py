@@ -69,26 +69,34 @@ class Imputer(NamedTuple):
     def draw(self, chunk: slice, posterior: Posterior, weights: Array, wanted: Any = True) -> Draws:
         """The draws of the `wanted` rows in a `chunk`, under `weights` on the hypotheses.
 
-        A gap is kept if the estimator was trained with more gaps in its column than the row has
-        lost in columns that had none.
+        A gap is no damage in a column where the estimator was trained with gaps.
         """
         X = self.rows[chunk]
-        gaps = np.isnan(X)
-        unusual = np.mean(gaps & (self.gap_shares == 0), axis=1, keepdims=True)
-        kept = gaps & (self.gap_shares > unusual)
-        lost = (blamed_cells(self.encoder, posterior, weights, X) > 0) & ~kept
+        usual = np.isnan(X) & (self.gap_shares > 0)
+        lost = (blamed_cells(self.encoder, posterior, weights, X) > 0) & ~usual
         damaged = wanted & (lost.any(axis=1) | (weights[0] < 1))
         counts = wanted * np.where(damaged, N_DRAWS, 1)
         owners = np.arange(len(X)).repeat(counts)
         rows = X[owners].astype(float)
         if len(at := np.flatnonzero(damaged)):
-            rows[damaged[owners]] = np.concatenate(self._sample(X, posterior, weights, at))
-            rows[kept[owners]] = np.nan
+            draws = self._sample(X, posterior, weights, at)
+            draws[self._natural_gaps(X[at])] = np.nan
+            rows[damaged[owners]] = np.concatenate(draws)
 
         # A gap that is kept is written too, as it may have been an unseen level.
         changed = (rows != X[owners]) & (self.columns.categorical | ~np.isnan(rows))
         table = self.columns.write(_frames.take(self.table, chunk.start + owners), rows, changed)
         return Draws(rows, self.columns.as_fitted(table), counts[counts > 0])
+
+    def _natural_gaps(self, X: Array) -> Array:
+        """Which draws keep a gap, (rows, draws, m): as many as it is probable that it is no loss.
+
+        A row's rate of losses shows in the columns that were complete in training.
+        """
+        gaps = np.isnan(X[:, None])
+        natural = self.gap_shares
+        rate = gaps[..., natural == 0].sum(axis=2, keepdims=True) / max(np.sum(natural == 0), 1)
+        return gaps & (_shares(1) * (natural + (1 - natural) * rate) < natural)
 
     def _sample(
         self, X: Array, posterior: Posterior, weights: Array, at: Array, *, likeliest: bool = False
