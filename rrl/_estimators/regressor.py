@@ -12,6 +12,7 @@ from rrl._checks import Array, Seed, as_floats, as_rng, check_choice, check_shar
 from rrl._estimators import foreign
 from rrl._estimators.base import SignalEstimator
 from rrl._estimators.boosting import Boosting
+from rrl._estimators.draws import Draws
 from rrl._estimators.folds import follow_time, later_folds, make_folds, observations, quantile_bins
 from rrl._estimators.intervals import Intervals, Sizes, bounds_of, fit_sizes
 from rrl._estimators.trials import Examples, Trial, has_seen, joined
@@ -127,8 +128,7 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
 
     def predict(self, X: ArrayLike) -> Array:
         """The estimator's answer to each row, averaged over the draws of a damaged one."""
-        chunks = self._imputer(X).draws()
-        return np.concatenate([d.mean(foreign.numbers(self._model, d.table)) for d in chunks])
+        return np.concatenate([self._predict(draws) for draws in self._imputer(X).draws()])
 
     def predict_interval(self, X: ArrayLike, confidence_level: float = 0.9) -> Array:
         """The low and the high end of an interval around each prediction, shape (n, 2).
@@ -139,6 +139,9 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
         """
         return self._answer(X, confidence_level)[1:].T
 
+    def _predict(self, draws: Draws) -> Array:
+        return draws.mean(foreign.numbers(self._model, draws.table))
+
     def _answer(self, X: ArrayLike, level: float) -> Array:
         """(3, n): the predictions, the low ends and the high ends."""
         check_share(level, "confidence_level")
@@ -148,14 +151,14 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
         for chunk, posterior in self._encoder.posteriors(imputer.rows):
             blamed = blame(self._encoder, posterior)
             draws = imputer.draw(chunk, posterior, blamed.weights)
-            prediction = draws.mean(foreign.numbers(self._model, draws.table))
+            prediction = self._predict(draws)
             # What the interval must hold: the prediction, and the ends under either reading.
             ends = self._intervals.ends(draws, self._twin, level)
-            held = np.vstack([prediction, ends, ends])
+            points = np.vstack([prediction, ends, ends])
             if blamed.doubtful.any():
                 other = imputer.draw(chunk, posterior, blamed.other, blamed.doubtful)
-                held[3:, blamed.doubtful] = self._intervals.ends(other, self._twin, level)
-            parts.append([prediction, held.min(axis=0), held.max(axis=0)])
+                points[3:, blamed.doubtful] = self._intervals.ends(other, self._twin, level)
+            parts.append([prediction, points.min(axis=0), points.max(axis=0)])
         return np.hstack(parts)
 
     def _calibrate(
@@ -174,10 +177,12 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
         _, _, rows, y, weights, _ = examples
 
         def split(among: Array) -> list[tuple[Array, Array]]:
+            """Random pairs of rows to train on and rows to hold out."""
             folds = make_folds(np.zeros_like(among), rng, subjects[among])
             return [(np.delete(among, fold), among[fold]) for fold in folds]
 
         def run(estimator: Any, splits: list[tuple[Array, Array]]) -> list[Trial]:
+            """A held-out row counts as often as its weight says."""
             return [
                 examples.trial(estimator, train, held[foreign.resample(weights[held], len(held))])
                 for train, held in splits
@@ -188,20 +193,21 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
             return fit_sizes(rows[held], answers, y[held], self._columns.categorical)
 
         everything = np.arange(len(y))
-        firsts = np.unique_all(subjects).indices
-        spared = split(everything)[:1] if len(firsts) >= SPLIT_ROWS else []
+        first_rows = np.unique_all(subjects).indices
+        spared = split(everything)[:1] if len(first_rows) >= SPLIT_ROWS else []
         splits = split(spared[0][0] if spared else everything)
         trials = run(estimator, splits)
         self._twin = self._model
 
-        # Both tests take one row of each subject, in order.
+        # Has a frozen estimator seen the rows, and does their order matter? Both tests take the
+        # first row of each subject.
         held, answers = joined(trials)
-        tested, first, _ = np.intersect1d(held, firsts, return_indices=True)
-        sample = rows[tested], y[tested], answers[first]
+        tested, at, _ = np.intersect1d(held, first_rows, return_indices=True)
+        sample = rows[tested], y[tested], answers[at]
         if foreign.is_frozen(estimator):
             boosting = Boosting(self._columns)
             rivals = run(boosting, splits)
-            if has_seen(*sample, joined(rivals)[1][first]):
+            if has_seen(*sample, joined(rivals)[1][at]):
                 warnings.warn(
                     "The frozen estimator seems to have been trained on these rows, which hides "
                     "its errors. The intervals are those of gradient boosting, stretched to hold "
@@ -213,6 +219,7 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
         if ordered:
             spared, trials = [], run(estimator, later_folds(subjects))
 
+        # Each trial is scored in sizes that were learned without it.
         sizes = sizes_of(trials)
         if spared:
             trials = run(estimator, spared)
@@ -220,8 +227,8 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
         scores = []
         for trial in trials:
             others = [other for other in trials if other is not trial]
-            unseeing = sizes_of(others) if others else sizes
-            scores.append(unseeing.scores(rows[trial.held], trial.answers, y[trial.held]))
+            unbiased = sizes_of(others) if others else sizes
+            scores.append(unbiased.scores(rows[trial.held], trial.answers, y[trial.held]))
         if ordered:  # only the last period's model knows each level that may be drawn
             trials = trials[-1:]
         self._intervals = Intervals(
