@@ -222,8 +222,9 @@ class AuditModel(Stored):
 
     def examine(self, rows: Rows) -> Findings:
         owners = self.schema.owners
-        parts = (examine(self.predictor, part.features, owners) for part in _chunks(rows))
-        return Findings.joined(parts)
+        return Findings.joined(
+            examine(self.predictor, part.features, owners) for part in _chunks(rows)
+        )
 
     def checked(self, rows: Rows) -> pd.DataFrame | None:
         """The features whose faults matter to the model, if there are any."""
@@ -262,9 +263,7 @@ class AuditModel(Stored):
         findings = self.examine(rows[sample])
         class_mix = np.mean(evidence.y[:, None] == np.arange(len(task.names)), axis=0)
         self.usual = Usual(np.sort(findings.novelty), dict(findings.counts), class_mix)
-        self.identity = joblib.hash(
-            [repr(task), self.history_, evidence.answers.astype(np.float16)]
-        )
+        self.identity = joblib.hash([repr(task), self.history_, evidence.answers])
 
     def _profile(self, rows: Rows, y: Array) -> Profile | None:
         if (X := self.checked(rows)) is None:

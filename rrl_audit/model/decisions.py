@@ -22,7 +22,6 @@ def with_decisions(frame: pd.DataFrame, answers: Array, day: Any, rule: Rule) ->
 
     On a day with faults, a class's confidence is its probability given the repaired row.
     """
-    task = rule.task
     if rule.sets is None:
         low, high = day.interval.T
         return frame.assign(prediction=answers[:, 0], low=low, high=high)
@@ -31,10 +30,10 @@ def with_decisions(frame: pd.DataFrame, answers: Array, day: Any, rule: Rule) ->
     top, second = order[:, :2].T
     members = rule.sets.predict_sets(answers)
     members[rows, top] = True  # never empty, which only adds coverage
-    names = np.array(task.names, object)
+    names = np.array(rule.task.names, object)
     sets = (names[ranked[held[ranked]]] for ranked, held in zip(order, members, strict=True))
     threshold = rule.threshold if day.certified else day.threshold
-    shown = range(2) if len(names) == 2 else {task.caught} - {None}
+    shown = range(2) if len(names) == 2 else {rule.task.caught} - {None}
     return frame.assign(
         prediction=top,
         confidence=day.confidence if day.faults and day.flag is None else answers.max(axis=1),

@@ -40,8 +40,8 @@ class Rule:
     task: Task
     monitor: rrl.Monitor  # with no history; a score or a watch takes a copy
     gate: rrl.SelectiveClassifier | None  # which gave it its threshold, if the task is classes
-    sets: rrl.PredictionSets | None  # unless the task is a number
     n_rows: int  # that calibrated it
+    sets: rrl.PredictionSets | None = None  # unless the task is a number
     costs: Sequence[float] = ()  # on those rows, and then on their copies with typos
 
     @classmethod
@@ -55,9 +55,11 @@ class Rule:
             threshold=gate,
             profile=profile,
         )
-        sets = None if task.is_number else calibrate_sets(task, evidence)
-        rule = cls(task, monitor, gate, sets, len(evidence.y))
+        rule = cls(task, monitor, gate, len(evidence.y))
         rule.costs = list(map(rule.cost, copies))
+        if not task.is_number:
+            sets = rrl.PredictionSets(None, COVERAGE, task.per_class)
+            rule.sets = sets.calibrate(evidence.answers, evidence.y)
         return rule
 
     @property
@@ -89,11 +91,6 @@ def calibrate(
         readings = [Evidence(copy, each.y) for each in readings for copy in each.copies]
     rules = [Rule.of(task, each, _gate(task, each, pilot), profile) for each in readings]
     return max(rules, key=lambda rule: rule.cost(evidence.answers))
-
-
-def calibrate_sets(task: Task, evidence: Evidence) -> rrl.PredictionSets:
-    sets = rrl.PredictionSets(None, COVERAGE, task.per_class)
-    return sets.calibrate(evidence.answers, evidence.y)
 
 
 def bands(values: Array) -> Array:

@@ -9,6 +9,7 @@ from rrl_audit.arrays import Array, Record
 from rrl_audit.model.decisions import at_recall
 
 SHARES = np.linspace(0.02, 1, 50)  # at which the curves are drawn
+N_BINS = 10  # of confidence, with equally many rows
 MOST_POINTS = 300  # of a scatter
 
 
@@ -31,8 +32,8 @@ def _steps(is_right: Array, confidence: Array, *ranked: Array) -> pd.DataFrame:
 
 
 def _reliability(is_right: Array, confidence: Array, *_: Array) -> pd.DataFrame:
-    """The mean confidence and the accuracy in each tenth of the rows."""
+    """The mean confidence and the accuracy in each bin."""
     accuracy, confidence = calibration_curve(
-        is_right, confidence.clip(max=1), n_bins=10, strategy="quantile"
+        is_right, confidence.clip(max=1), n_bins=N_BINS, strategy="quantile"
     )
     return pd.DataFrame({"confidence": confidence, "accuracy": accuracy})

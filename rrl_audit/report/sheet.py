@@ -53,5 +53,6 @@ def _reasons(frame: pd.DataFrame, task: Task) -> list[str]:
     names = [listed([name]) for name in task.names]
     context = {"names": names, "caught": task.caught, "NOVEL": NOVEL, "CLEAR_ODDS": CLEAR_ODDS}
     words: Any = TEMPLATES.get_template("reason.txt").make_module(context)
-    rows = frame.itertuples()
-    return ["" if row.accepted else " ".join(words.reason(row).split()) for row in rows]
+    return [
+        "" if row.accepted else " ".join(words.reason(row).split()) for row in frame.itertuples()
+    ]

@@ -77,7 +77,7 @@ def row_names(batch: Batch, day: int, ledger: Ledger) -> pd.Series:
     known = ledger.rows_with("day", [day]).dropna()
     prints = row_prints(batch, ledger.days[day]["faults"])
     names = prints.map(dict(zip(known.print, known.id, strict=True))).dropna().astype(object)
-    if set(names == by_place[names.index]) == {True}:  # in the same order, so the rest were mended
+    if all(names == by_place[names.index]):  # in the same order, so the rest were mended
         return by_place
     again = f"-again{ledger.days[day]['n_versions']}"  # as their places may name other rows
     return names.combine_first(by_place + again)

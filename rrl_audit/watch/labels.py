@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rrl_audit.model.task import Task
@@ -13,6 +14,7 @@ from rrl_audit.report import pages
 from rrl_audit.watch.ids import first_present, id_names, tidy
 from rrl_audit.watch.ledger import Ledger
 
+LEAST_LEAD = 1 / 3  # in votes a row, by which one of two unnamed columns must look like the labels
 NO_LABELS = pd.DataFrame({"id": [], "given": [], "truth": []})
 
 
@@ -99,4 +101,4 @@ def _by_values(table: Table, reading: Reading, ledger: Ledger, todays: Any) -> A
     if table.frame.empty:
         raise NoRows
     votes = (is_label.astype(int) - is_id)[words.all(axis=1)].mean().sort_values()
-    return (None, None) if votes.std() < 0.25 else votes.index
+    return (None, None) if np.ptp(votes) < LEAST_LEAD else votes.index

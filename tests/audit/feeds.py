@@ -40,6 +40,12 @@ def model():
     return final_model(orders(700, 0), "outcome", id="order", risk=0.1)
 
 
+@cache
+def plain_model():
+    """Quick to load and to ask, for the tests of ids, labels and files."""
+    return final_model(orders(700, 0), "outcome", id="order", risk=0.1, model="logistic")
+
+
 def labeled(results):
     return [batch["n_labeled"] for batch in results["batches"]]
 
@@ -54,7 +60,7 @@ class Feed:
     def __init__(self, root, fitted=None):
         self.root = root
         self.out = root / "watch"
-        rrl.save(fitted or model(), root / "model.rrl")
+        rrl.save(fitted or plain_model(), root / "model.rrl")
 
     def file(self, content, name):
         if isinstance(content, pd.DataFrame):

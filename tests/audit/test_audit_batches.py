@@ -1,5 +1,6 @@
 """What a score says of a whole batch, and what leaves a verdict as it is."""
 
+import json
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -35,9 +36,10 @@ def test_a_healthy_file_raises_no_alarm():
 
 def test_other_fish_are_a_change_and_no_alarm():
     rows = fish(600, 1).drop(columns="kind")
-    found = scored(rows[rows["depth"] > 21])
+    result = rrl.score(model(), rows[rows["depth"] > 21])
+    found = result.results["new"]
     assert (found["status"], found["guarantee"], found["faults"]) == ("moved", "void", [])
-    assert "no sign of harm" in str(rrl.score(model(), rows[rows["depth"] > 21]))
+    assert "no sign of harm" in str(result) and not found["class_mix_only"]
     found = scored(fish(2000, 1).assign(depth=lambda rows: rows["depth"] + 1.3))
     assert (found["status"], found["guarantee"]) == ("moved", "estimate")
 
@@ -47,7 +49,6 @@ def test_a_new_mix_of_classes_is_told_from_other_shifts():
     found = scored(rows[(rows["kind"] == "ok") | (rows.index % 5 == 0)].drop(columns="kind"))
     assert found["class_mix_only"] and found["status"] == "moved"
     assert found["class_mix"][1]["share"] == pytest.approx(5 / 6, abs=0.05)
-    assert not scored(rows[rows["depth"] > 21])["class_mix_only"]
 
 
 def test_a_changed_unit_is_named_and_repaired_only_when_asked(tmp_path, capsys):
@@ -59,12 +60,12 @@ def test_a_changed_unit_is_named_and_repaired_only_when_asked(tmp_path, capsys):
     assert cli.main(command) == 0
     first = capsys.readouterr().out.splitlines()[1]
     assert "length" in first and "is about 2.5" in first and "--repair" in first
-    found = scored(path)
+    found = json.loads((written := tmp_path / "day" / "results.json").read_bytes())["new"]
     assert (found["status"], found["guarantee"], found["repaired"]) == ("broken", "void", False)
 
     assert cli.main([*command, "--repair"]) == 0
     assert capsys.readouterr().out.splitlines()[1].startswith("Repaired")
-    found = scored(path, repair=True)
+    found = json.loads(written.read_bytes())["new"]
     assert found["repaired"] and found["guarantee"] == "estimate"
     assert found["accuracy"] > scored(healthy)["accuracy"] - 0.02 and path.read_bytes() == content
 

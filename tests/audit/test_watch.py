@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from audits import final_model
-from feeds import Feed, after_monday, labeled, labels_of, model, orders, statuses, unlabeled
+from feeds import Feed, after_monday, labeled, labels_of, orders, plain_model, statuses, unlabeled
 
 import rrl
 from rrl_audit import cli
@@ -63,7 +63,7 @@ def test_decisions_and_errors_are_those_of_the_rows(begun):
     first = begun.day(unlabeled(TUESDAY), labels=labels_of(MONDAY)[::-1])["batches"][0]
     accepted = rows["decision"] == "accept"
     right = rows["prediction"] == MONDAY["outcome"]
-    assert rows["prediction"].tolist() == model().predict(MONDAY).tolist()
+    assert rows["prediction"].tolist() == plain_model().predict(MONDAY).tolist()
     assert (accepted == (rows["confidence"] >= first["threshold"])).all()
     assert (first["n_right"], first["n_errors"]) == (right.sum(), (accepted & ~right).sum())
     assert (rows["reason"].isna() == accepted).all()
@@ -158,8 +158,9 @@ def test_a_file_of_labels_alone(begun, text, n):
 
 
 def test_odd_labels_are_named_and_no_row_counts_twice(feed):
-    feed.day(unlabeled(MONDAY), labels="010000,late\n010001,late\n")
-    lines = ["010000,late", "010002,late", "010002,on time", "9,late", "010003,x"]
+    first, second = plain_model().predict(MONDAY[:2])
+    feed.day(unlabeled(MONDAY), labels=f"010000,{first}\n010001,{second}\n")
+    lines = [f"010000,{first}", "010002,late", "010002,on time", "9,late", "010003,x"]
     found = feed.day(labels="\n".join(lines))
     assert labeled(found) == [3] and found["headline"].endswith("warnings on your input.")
     conflicting, unknown, strange = sorted(found["warnings"])
@@ -209,7 +210,7 @@ def test_a_column_that_holds_no_labels_spoils_nothing(feed):
 
 
 def test_labels_for_forgotten_rows_withdraw_the_promise_unless_they_had_counted(feed, monkeypatch):
-    monkeypatch.setattr(model().rule.monitor, "max_waiting", 120)
+    monkeypatch.setattr(plain_model().rule.monitor, "max_waiting", 120)
     feed = Feed(feed.root)
     feed.day(MONDAY)
     feed.day(unlabeled(TUESDAY))

@@ -17,7 +17,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from audits import planted
-from feeds import Feed, labeled, labels_of, model, orders, statuses, unlabeled
+from feeds import Feed, labeled, labels_of, orders, plain_model, statuses, unlabeled
 
 import rrl
 from rrl_audit import cli
@@ -128,7 +128,7 @@ def test_runs_at_once_take_turns(tmp_path):
 
 def test_a_run_that_waits_too_long_says_why(feed, states, monkeypatch, capsys):
     monkeypatch.setattr(ledger, "PATIENCE", 0.01)
-    with ledger.open_ledger(feed.out, model()):
+    with ledger.open_ledger(feed.out, plain_model()):
         assert feed.run(TUESDAY) == 1
     assert "Another run" in capsys.readouterr().err and feed.files() == states[0]
 
@@ -207,7 +207,7 @@ def test_a_watch_goes_on_after_an_audit_has_replaced_its_model(tmp_path, capsys)
     feed.day(rows[:40].drop(columns="y"))
     labels = feed.rows().assign(label=rows["y"][:40].tolist())
     later = copy.copy(first)
-    later.model = model()
+    later.model = plain_model()
     later.save(tmp_path)
     found = feed.day(rows[40:].drop(columns="y"), labels=labels)
     assert labeled(found) == [40, 0] and "its own copy" in found["warnings"][0]

@@ -28,7 +28,7 @@ BATCHES = {
 
 @pytest.mark.parametrize("name", BATCHES)
 def test_a_score_is_the_first_day_of_a_watch(tmp_path, name):
-    feed = Feed(tmp_path)
+    feed = Feed(tmp_path, model())
     [day] = feed.day(BATCHES[name])["batches"]
     scored = rrl.score(model(), tmp_path / "today.csv")
     batch = scored.results["new"]
