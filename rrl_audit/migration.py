@@ -212,7 +212,6 @@ def _features(old: Any, indicated: list[Any], X: Any, spellings: Any) -> Feature
             was.width,
             rank=j,
             levels=levels,
-            span=was.span,
             unit=cells.unit_key(fields.get("unit", "")),
             title=fields.get("title"),
             dtype=fields.get("dtype", ""),

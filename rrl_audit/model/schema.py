@@ -91,8 +91,7 @@ class Schema:
         features = self.features.frame(table, reading, allow_absent)
         own = features[[]]
         if self.own:
-            own = self.features.as_pandas(table, reading, list(self.own.values()))
-            own = own.set_axis(list(self.own), axis=1)
+            own = self.features.as_pandas(table, reading, self.own)
         # An embedding's last bits depend on the processor, so a text stands for itself.
         embedded = [name for column in self.text_columns for name in column.names]
         texts = [column.name for column in self.text_columns]

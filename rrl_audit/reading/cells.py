@@ -4,11 +4,11 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
-from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
-from functools import lru_cache
-from typing import Any
+from functools import cache
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,22 +16,31 @@ from dateutil import parser
 
 from rrl_audit.arrays import Array
 
-MISSING = frozenset(
-    {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n"}
-    | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
-)
+# fmt: off
+MISSING = frozenset({
+    "", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n",
+    "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!",
+})
+# fmt: on
 NO_NUMBER = MISSING | {"none", "-", "--", "–", "—", ".", "..", "missing"}  # only among numbers
 TRUTH = dict.fromkeys(["true", "yes", "t", "y", "1"], 1)
 TRUTH |= dict.fromkeys(["false", "no", "f", "n", "0"], 0)
-COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|%)")  # but not a spreadsheet's #DIV/0!
-NUMERAL = re.compile(r"[-+−($€£ ]*[.,]?\d[\d.,:/' -]*([eE][+-]?\d+)?[)%]?")
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
+
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = re.compile(
     r"(?i)(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[-/]\d\d?[-/]\d\d"
     rf"|(19|20)\d\d-(0\d|1[0-2])|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} (\d\d?,? )?\d{{4}})"
     r"(,?[ T]\d\d?:\d\d.*)?"
 )
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
+_DAY_FIRST = re.compile(r"(1[3-9]|[23]\d)[-/]\d\d?[-/]|\d\d?\.\d\d?\.")
+_EPOCH = datetime(1970, 1, 1)
+
+_NUMBER = {  # by decimal mark, with any separator of thousands
+    ".": r"[-+]?(?=\.?\d)(\d*|[1-9]\d{0,2}([,'’ ]\d{2,3})*[,'’ ]\d{3})(\.\d*)?([eE][+-]?\d+)?",
+    ",": r"[-+]?(?=,?\d)(\d*|[1-9]\d{0,2}([.'’ ]\d{3})+)(,\d+)?([eE][+-]?\d+)?",
+}
+_NEGATIVE = re.compile(r"^(?:\((.*)\)|(.*\d)-|- +(.*))$")  # as accountants write it
 _CURRENCY = "USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|INR|BRL|MXN|RUB|SEK|NOK|DKK|PLN|ZAR|Rs|Rp|RM|kr"
 _SIGN = "[A-Z]{0,3}[$¢-¥฿₠-₿]"
 _MONEY = re.compile(f"(?i){_SIGN}|{_CURRENCY}")
@@ -40,36 +49,50 @@ _UNIT = re.compile(
     r"|(?<=\d)(?: °?[^\W\d_][\w^.]*(?: [^\W\d_]+)?|°?[^\W\d_]{1,4}|(?= ?/[^\W\d]))"
     r"(?: ?[/·][\w^.]{1,12})*$)"
 )
-_CLOCK = re.compile(r"(-?\d+ days?,? \+?)?\d+(:[0-5]\d){1,2}(\.\d+)?( ?[AaPp][Mm])?")
-_WRAPPED = re.compile(r"(?:np\.\w+|tensor|Decimal)\('?(.*?)'?\)|\[([^,]*)\]")
-_NEGATIVE = re.compile(r"\((.*)\)|(.*\d)-|- +(.*)")
-_SPELLED_TIME = re.compile(
-    r"-?P([\d.,]+D)?T[\dHMS.,]+|-?P\d+D"
+_DURATION = re.compile(
+    r"-?(\d+ days?,? \+?)?\d+(:[0-5]\d){1,2}(\.\d+)?( ?[AaPp][Mm])?"  # 1 days 02:30:00
+    r"|-?P([\d.,]+D)?T[\dHMS.,]+|-?P\d+D"  # P1DT2H30M
     r"|-?([\d.]+ ?(d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?)(,? |(?=\d)|$)){2,}"
 )
 CLOCK = "h:mm or m:ss"  # the unit of 08:30, which is 8.5 of its first part
-CLOCKS = {"h:mm": 3_600, "m:ss": 60}
+CLOCKS = {"h:mm": "h", "m:ss": "m"}  # the unit of that part
+# fmt: off
 _SECONDS = {
-    **{"week": 604_800, "d": 86_400, "day": 86_400, "h": 3_600, "hr": 3_600, "hour": 3_600},
-    **{"m": 60, "min": 60, "minute": 60, "s": 1, "sec": 1, "second": 1, "ms": 0.001},
+    "week": 604_800, "d": 86_400, "day": 86_400, "h": 3_600, "hr": 3_600, "hour": 3_600,
+    "m": 60, "min": 60, "minute": 60, "s": 1, "sec": 1, "second": 1, "ms": 0.001, CLOCK: np.nan,
 }
-_SCALES = {"%", "‰", "k", "K", "M", "B", "bn", "mn", "day", CLOCK}  # a bare number may not share
-_EPOCH = datetime(1970, 1, 1)
-_NUMBER = {  # by decimal mark
-    ".": re.compile(r"[-+]?(?=\.?\d)(\d*|[1-9]\d{0,2}([,'’ ]\d{2,3})*[,'’ ]\d{3})(\.\d*)?"),
-    ",": re.compile(r"[-+]?(?=,?\d)(\d*|[1-9]\d{0,2}([.'’ ]\d{3})+)(,\d+)?"),
-}
+# fmt: on
+_SCALES = {"%", "‰", "k", "K", "M", "B", "bn", "mn", "day", CLOCK}  # never implied by a bare number
+
+
+class Amount(NamedTuple):
+    value: float
+    unit: str = ""
+
+
+class Numbers(NamedTuple):
+    """A column as numbers in one unit."""
+
+    values: Array
+    is_word: Array  # marks the cells that are neither such a number nor a gap
+    in_other_unit: Array  # marks those of them that are amounts, but cannot be converted
+    unit: str
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the amounts in other units are too many to be slips."""
+        return self.in_other_unit.sum() > 0.01 * np.isfinite(self.values).sum()
 
 
 def text(cell: Any) -> str:
     """A cell as tidy text, the same whether it was stored as text or as a value."""
-    if cell is None or cell is pd.NA or cell is pd.NaT:
+    if pd.isna(cell) is True:  # it is an array if the cell is a list
         return ""
     if isinstance(cell, float | np.floating):
-        return "" if np.isnan(cell) else str(cell).removesuffix(".0")
+        return str(cell).removesuffix(".0")
     word = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
-    word = " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", word)).split())
-    return word.removesuffix(" 00:00:00")
+    word = unicodedata.normalize("NFC", _INVISIBLE.sub("", word))
+    return " ".join(word.split()).removesuffix(" 00:00:00")
 
 
 def key(name: Any) -> str:
@@ -97,20 +120,39 @@ def shape(word: str) -> str:
 def words(column: pd.Series, missing: Collection[str] = ()) -> Array:
     """Cells that name something, such as a class or a row: 1.0 is 1, but 007 stays 007."""
 
-    def tidy(word: str) -> str:
-        is_float = re.fullmatch(r"-?\d+(\.0+|,00?)|-?\d\.\d+[eE][+-]\d\d?", word)
-        if is_float and (value := Decimal(word.replace(",", "."))) == int(value):
-            word = str(int(value))
+    def tidy(cell: Any) -> str:
+        word = text(cell)
+        if re.fullmatch(r"-?\d+(\.0+|,00?)|-?\d\.\d+[eE][+-]\d\d?", word):
+            value = Decimal(word.replace(",", "."))
+            word = str(int(value)) if value == int(value) else word
         return "" if word.casefold() in missing else word
 
     codes, distinct = _factorize(column)
-    return np.array([tidy(text(cell)) for cell in distinct], dtype=object)[codes]
+    return np.array(list(map(tidy, distinct)), object)[codes]
+
+
+def days(dates: Array, dayfirst: bool = False) -> Array:
+    """Dates as days since 1970, and NaN for other text.
+
+    The day comes first if any of the dates shows that it does, but never after a year.
+    """
+    dayfirst = dayfirst or any(map(_DAY_FIRST.match, dates))
+
+    @cache
+    def count(date: str) -> float:
+        try:
+            day = parser.parse(date, default=_EPOCH, dayfirst=dayfirst and not date[:4].isdigit())
+        except ValueError:
+            return np.nan
+        return (day - _EPOCH).days
+
+    return np.array([count(date[1]) if date else np.nan for date in map(DATE.match, dates)], float)
 
 
 def decimal_mark(sample: Collection[str]) -> str | None:
     """The decimal mark that more of these numbers fit, or None if nothing tells, as in 1,234."""
-    bare = [_split(word)[0] for word in sample]
-    dots, commas = (sum(bool(_NUMBER[mark].fullmatch(word)) for word in bare) for mark in ".,")
+    bare = list(map(_digits, sample))
+    dots, commas = (sum(bool(re.fullmatch(form, n)) for n in bare) for form in _NUMBER.values())
     return None if dots == commas else "." if dots > commas else ","
 
 
@@ -120,125 +162,91 @@ def numbers(
     missing: Collection[str] = (),
     unit: str | None = None,
     clock: str | None = None,
-) -> tuple[Array, Array, str]:
-    """The values, a mask of the cells that hold something else, and the values' unit.
+) -> Numbers:
+    """The column in `unit`, or else in its own. Only times are converted.
 
-    That is `unit` if it is given, and else the column's own. Only times are converted, so an amount
-    in another unit is something else. `decimal` settles what the column itself leaves open.
+    `decimal` settles what the column itself leaves open, and `clock` what 08:30 means.
     """
     if column.dtype.kind in "iuf" and unit not in _SCALES:
         values = column.to_numpy(float, na_value=np.nan)
-        return _without(values, missing), np.zeros(len(column), bool), unit or ""
-    codes, distinct = _factorize(column)
-    mark = decimal_mark([text(cell) for cell in distinct[:1000] if isinstance(cell, str)])
-    gaps = NO_NUMBER.union(missing)
-    is_gap = np.array([text(cell).casefold() in gaps for cell in distinct])
-    amounts = [amount(cell, mark or decimal) for cell in distinct]
-    values, units = map(np.array, zip(*amounts, strict=True))
-    values[is_gap] = np.nan
-    counts = Counter(units[np.abs(values) > 0].tolist())
-    unit = unit or _shared_unit(counts, is_bare=unit == "")
-    factors = {own: _factor(own, unit, clock) for own in counts}
-    values *= np.where(values == 0, 1, [factors.get(own, 1) for own in units])
-    return _without(values, missing)[codes], (np.isnan(values) & ~is_gap)[codes], unit
+        is_word = in_other_unit = np.zeros(len(column), bool)
+    else:
+        codes, distinct = _factorize(column)
+        gaps = NO_NUMBER.union(missing)
+        distinct = [None if text(cell).casefold() in gaps else cell for cell in distinct]
+        mark = decimal_mark([cell for cell in distinct[:1000] if isinstance(cell, str)])
+        amounts = [amount(cell, mark or decimal) for cell in distinct]
+        if unit is None:
+            unit = _shared_unit([own for value, own in amounts if abs(value) > 0])
+        values = np.take([x and x * _factor(own, unit, clock) for x, own in amounts], codes)
+        is_word = np.isnan(values) & np.take([cell is not None for cell in distinct], codes)
+        in_other_unit = is_word & np.isfinite([x for x, _ in amounts])[codes]
+    is_code = np.isin(values, pd.to_numeric(list(missing), errors="coerce"))
+    return Numbers(np.where(is_code, np.nan, values), is_word, in_other_unit, unit or "")
 
 
-def amount(cell: Any, mark: str | None = None) -> tuple[float, str]:
+def amount(cell: Any, mark: str = ".") -> Amount:
     """The number and the unit in a cell such as 1.2 kg, or NaN. A duration is in days."""
-    if isinstance(cell, int | float | Decimal | np.number) and not isinstance(cell, bool):
-        return float(cell), ""
-    word = text(cell)
-    if clock := re.fullmatch(r"(-?)(\d+):([0-5]\d(\.\d+)?)", word):
-        return float(clock[1] + "1") * (int(clock[2]) + float(clock[3]) / 60), CLOCK
-    if _CLOCK.fullmatch(word.removeprefix("-")) or _SPELLED_TIME.fullmatch(word[:80]):
-        return _seconds(word) / _SECONDS["day"], "day"
-    digits, power, unit = _split(word)
-    mark = mark or decimal_mark([word]) or "."
-    if not _NUMBER[mark].fullmatch(digits):
-        return np.nan, ""
-    return float(re.sub(rf"[^-\d{mark}]", "", digits).replace(",", ".") + power), unit
-
-
-def _shared_unit(counts: Counter[str], is_bare: bool) -> str:
-    """A currency, or else the unit of nine in ten values. Times in several units count in days."""
-    for unit, _ in counts.most_common():
-        if _MONEY.fullmatch(unit):
-            return unit
-    times = {unit: n for unit, n in counts.items() if unit in _SECONDS or unit == CLOCK}
-    if len(times) > 1:
-        counts = Counter(day=sum(times.values())) + (counts - Counter(times))
-    least = max(0.9 * counts.total(), 0 if counts["day"] else 2)  # 3G and 4G are names
-    shared = [unit for unit, n in counts.items() if n > least]
-    return shared[0] if shared and not is_bare else ""
-
-
-def _factor(own: str, unit: str, clock: str | None) -> float:
-    """What turns an amount in its `own` unit into one in `unit`, or NaN if that is not known."""
-    if own == unit or not own and unit not in _SCALES:
-        return 1
-    seconds = _SECONDS | {CLOCK: CLOCKS.get(clock or "", np.nan)}
-    return seconds.get(own, np.nan) / seconds.get(unit, np.nan)
-
-
-def _without(values: Array, missing: Collection[str]) -> Array:
-    codes = [float(word) for word in missing if re.fullmatch(r"-?\d+(\.\d+)?", word)]
-    return np.where(np.isin(values, codes), np.nan, values)
-
-
-def _day_first(dates: Collection[str]) -> bool:
-    """Whether any of the dates shows that its day comes before its month."""
-    starts = [m for word in dates if (m := re.match(r"(\d\d?)([-/.])(\d\d?)[-/.]", word))]
-    return any(int(start[1]) > 12 or start[2] == "." for start in starts)
-
-
-def days(dates: Array, dayfirst: bool = False) -> Array:
-    """Dates as days since 1970. After a year, the month always comes first."""
-    codes, distinct = pd.factorize(np.array([m and m[1] for m in map(DATE.match, dates)], object))
-    dayfirst = dayfirst or _day_first(distinct)
-    counts = np.full(len(distinct) + 1, np.nan)  # the last is for code -1, which is no date
-    for k, word in enumerate(distinct):
-        with suppress(ValueError):
-            date = parser.parse(word, default=_EPOCH, dayfirst=dayfirst and not word[:4].isdigit())
-            counts[k] = (date - _EPOCH).days
-    return counts[codes]
-
-
-def _seconds(word: str) -> float:
-    """A duration's length, or NaN."""
-    if ":" not in word:
-        parts = re.findall(r"(\d*\.?\d+) ?([dhms])", word.lower().replace(",", "."))
-        total = sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
-        return -total if word.startswith("-") else total
-    if word.lower().endswith(("am", "pm")):
-        return (pd.to_datetime(f"1970-01-01 {word}", errors="coerce") - _EPOCH).total_seconds()
-    return pd.to_timedelta(word, errors="coerce").total_seconds()
-
-
-@lru_cache(maxsize=4096)
-def _split(word: str) -> tuple[str, str, str]:
-    """The signed digits, exponent and unit of an amount such as −$1,200, (45) or 3e5 kg."""
-    word = unicodedata.normalize("NFKC", word[:80]).replace("−", "-")
-    if wrapped := _WRAPPED.fullmatch(word):
-        word = wrapped[1] or wrapped[2] or ""
-    pieces = _UNIT.split(word)
-    word = "".join(pieces[::2]).strip()
-    unit = "".join(pieces[1::2]).strip()
-    if negative := _NEGATIVE.fullmatch(word):
-        word = "-" + "".join(negative.groups(""))
-    digits = re.sub(r"[eE][+-]?\d+$", "", word)
-    power = word[len(digits) :]
-    return digits, power, unit_key(unit)
+    if isinstance(cell, Real | Decimal) and not isinstance(cell, bool):
+        return Amount(float(cell))
+    word = unicodedata.normalize("NFKC", text(cell)[:80])
+    if clock := re.fullmatch(r"(-?)(\d+):([0-5]\d(?:\.\d+)?)", word):
+        sign, first, second = clock.groups()
+        return Amount(float(sign + first) + float(sign + second) / 60, CLOCK)
+    if _DURATION.fullmatch(word):
+        return Amount(_seconds(word) / _SECONDS["day"], "day")
+    digits = _digits(word)
+    if not re.fullmatch(_NUMBER[mark], digits):
+        return Amount(np.nan)
+    value = float(re.sub(rf"[^-\deE{mark}]", "", digits).replace(",", "."))
+    return Amount(value, unit_key("".join(_UNIT.findall(word)).strip()))
 
 
 def unit_key(unit: str) -> str:
     """One spelling for kg, KG and kgs. A single letter keeps its case, as m and M differ."""
-    unit = unit.lower() if len(unit) > 1 and unit.isalpha() else unit
-    return unit.removesuffix("s") if len(unit) > 2 and unit.isalpha() else unit
+    return re.sub("(?<=..)s$", "", unit.lower()) if unit.isalpha() and len(unit) > 1 else unit
+
+
+def _digits(word: str) -> str:
+    """An amount such as −$1,200 or (45 kg) without its unit, and with a plain minus sign."""
+    bare = _UNIT.sub("", text(word).replace("−", "-")).strip()
+    return _NEGATIVE.sub(r"-\1\2\3", bare)
+
+
+def _shared_unit(units: list[str]) -> str:
+    """A currency, or else the unit of nine in ten values. Times in several units count in days."""
+    if len(_SECONDS.keys() & units) > 1:
+        units = ["day" if unit in _SECONDS else unit for unit in units]
+    for unit, n in Counter(units).most_common():
+        if _MONEY.fullmatch(unit) or n > max(0.9 * len(units), 2):  # 3G and 4G are names
+            return unit
+    return ""
+
+
+def _factor(own: str, unit: str, clock: str | None) -> float:
+    """What turns an amount in its `own` unit into one in `unit`, or NaN if that is not known."""
+    if own == unit or not own and unit not in _SCALES or not unit and _MONEY.fullmatch(own):
+        return 1
+    if clock:
+        own, unit = (CLOCKS[clock] if one == CLOCK else one for one in (own, unit))
+    return _SECONDS.get(own, np.nan) / _SECONDS.get(unit, np.nan)
+
+
+def _seconds(duration: str) -> float:
+    """The length of a duration, or the time of day, or NaN."""
+    if ":" not in duration:
+        parts = re.findall(r"(\d*\.?\d+) ?([dhms])", duration.lower().replace(",", "."))
+        total = sum(float(value) * _SECONDS[unit] for value, unit in parts)
+        return -total if duration.startswith("-") else total
+    if duration[-1].isalpha():  # am or pm
+        return (pd.to_datetime(f"1970-01-01 {duration}", errors="coerce") - _EPOCH).total_seconds()
+    return pd.to_timedelta(duration, errors="coerce").total_seconds()
 
 
 def _factorize(column: pd.Series) -> tuple[Array, list[Any]]:
+    """Each cell's code, and the distinct cells. A gap has the code -1, so the last is None."""
     try:
         codes, distinct = pd.factorize(column)
     except (TypeError, NotImplementedError):  # lists, dictionaries and float16
         codes, distinct = pd.factorize(column.astype(object).map(text))
-    return codes, [*distinct, None]  # a missing cell has code -1
+    return codes, [*distinct, None]

@@ -12,15 +12,16 @@ import pandas as pd
 
 from rrl._columns import MIN_ROWS
 from rrl_audit.arrays import Array
-from rrl_audit.reading import amounts, as_pandas, cells, vectors
+from rrl_audit.reading import amounts, cells, vectors
 from rrl_audit.reading.table import Reading, Table, listed
 
 ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|uuid|guid|key)$|^id[ _.-]|^(index|row)$)|[a-z]I[dD]$")
 _INDEX = re.compile(  # what pandas and R call row names that were saved without a name
     r"(column \d+|Unnamed(: |\.\.)\d+(\.\d+)*|level_\d|__index_level_\d__|\.\.\.\d"
-    r"|(?i:row.?names?))( \(column \d+\))?"
+    r"|(?i:row.?names?|index|row))( \(column \d+\))?"
 )
 _FIRST_INDEX = ("X", "V1", "_c0")  # and what R and Spark call them when they are read back
+_LONG_CODE = re.compile(r"-?\d{16,}")  # a float cannot hold its digits
 _AMOUNT_OR_INDEX = (
     "its whole numbers hardly repeat, like an identifier's. "
     "Pass --number {0} if it is an amount, or --ignore {0}"
@@ -40,7 +41,6 @@ class Column:
     width: int = 0
     rank: float = 0  # sorts columns, so that results depend on neither their names nor their order
     levels: list[str] = field(default_factory=list)  # in their commonest spelling
-    span: slice = field(default_factory=lambda: slice(0))  # its columns in the typed frame
     unit: str = ""
     title: Any = None  # its name as the user gave it
     dtype: str = ""  # as pandas reads it
@@ -59,131 +59,116 @@ class Column:
         return [f"{self.name}[{j}]" if is_vector else self.name for j in range(self.width)]
 
 
-def merged(words: Array, name: str, reading: Reading) -> Array:
-    """Words that differ only by case or a full stop, in their commonest spelling."""
-    commonest = pd.Series(words).value_counts().index
-    spelling: dict[str, str] = {}
-    best = {word: spelling.setdefault(reading.fold(word), word) for word in commonest}
-    changed = [f"{word} as {best[word]}" for word in commonest if best[word] != word]
-    if changed and not reading.is_later:
-        reading.warn(f"{name!r}: read {listed(changed)}; see --keep-spelling.")
-    return pd.Series(words).map(best).to_numpy()
-
-
 def describe(name: str, role: str | None, table: Table, reading: Reading) -> Column:
     """The column with its kind, which is its `role` if an option gave it one."""
-    given = table.frame[name]
-    sample = given.dropna().iloc[:: len(given) // 500 + 1].tolist()
-    if role is None:
-        column = _embedding(name, sample, reading) or _number(name, sample, table, reading)
-        column = column or _words(name, table, reading)
-    elif role == "category":
-        column = _words(name, table, reading, is_category=True)
-    elif role == "probability":
-        column = Column(name, "number", 1, is_flag=True)
-    elif role == "number":
-        column = _amounts(name, amounts.required(table, name, reading), table, reading)
-    else:
-        column = Column(name, role)
-    if column.kind in ("number", "label"):
-        column.unit = cells.numbers(given, table.decimal, reading.missing, clock=reading.clock)[2]
+    match role:
+        case None:
+            column = _inferred(name, table, reading)
+        case "category":
+            column = _category(name, table, reading)
+        case "number":
+            column = _number(name, amounts.required(table, name, reading), table, reading)
+        case "probability":
+            column = Column(name, "number", 1, is_flag=True)
+        case _:
+            column = Column(name, role)
     if role == "split-by":
-        _check_order(name, np.unique(cells.words(given)))
-    parsed = as_pandas.parsed(column, table, reading)
-    column.dtype = str(parsed.dtype)
-    if column.levels:
-        sizes = Counter(v for v in parsed.dropna().tolist() if isinstance(v, str | int | float))
-        column.spellings = tuple(value for value, n in sizes.most_common() if n >= MIN_ROWS)
-    if column.dtype == "category":
-        usual = set(column.spellings)
-        column.categories = tuple(v if v in usual else None for v in given.cat.categories.tolist())
-        column.is_ordered = given.cat.ordered
+        _check_order(name, np.unique(table.words(name)))
+    if column.kind in ("number", "label"):
+        column.unit = amounts.parse(table, name, reading).unit
     return column
 
 
-def _check_order(name: str, dates: Array) -> None:
-    """Refuse dates whose order depends on whether the day or the month comes first."""
-    one, other = (cells.days(dates, day_first) for day_first in (False, True))
-    is_month_first = any(re.match(r"\d\d?[-/](1[3-9]|[23]\d)", date) for date in dates)
-    if not is_month_first and (np.argsort(one) != np.argsort(other)).any():
-        doubt = f"in {listed(dates[-1:])}, the day or the month may come first"
-        raise ValueError(f"--split-by {name!r}: {doubt}. Write dates as 2024-01-31.")
-
-
-def _embedding(name: str, sample: list[Any], reading: Reading) -> Column | None:
-    typed = [cell for cell in sample if isinstance(cell, str) and cell]
-    if len(cut := list(filter(vectors.SHORTENED.fullmatch, typed))) > len(typed) / 2:
-        fault = f"{name!r} was left out: its values were cut when saved, as in {listed(cut[:1])}"
-        reading.warn(f"{fault}. Save them in full, with .tolist() or as Parquet.")
-        return Column(name, "cut when saved")
-    if not any(map(vectors.INTERVAL.fullmatch, typed)):
-        sizes = [len(vector) for vector in map(vectors.vector, sample) if vector is not None]
-        if sizes and sizes.count(size := int(np.median(sizes))) > len(sample) / 3:
-            return Column(name, "embedding", size, size)
-    return None
-
-
-def _number(name: str, sample: list[Any], table: Table, reading: Reading) -> Column | None:
-    given = table.frame[name]
-    is_long = [bool(re.fullmatch(r"-?\d{16,}", str(cell).strip())) for cell in sample if str(cell)]
-    if given.dtype == "category" or sum(is_long) > len(is_long) / 2:
-        return None
-    values, other, unit = cells.numbers(given, table.decimal, reading.missing, clock=reading.clock)
-    known = values[np.abs(values) < amounts.HUGE]
-    distinct = len(np.unique(known))
-    words = cells.words(given[other])
-    if units := amounts.other_units(words, values):
-        # A few amounts lose nothing as a category, and many units are the letters of a code.
-        are_amounts = np.mean([cells.amount(word)[0] > 0 for word in words[:1000]]) > 0.5
-        if are_amounts and distinct + len(set(words)) > 20 and len(units) <= 5:
-            amounts.read(table, name, reading)  # which refuses them
-        return None
-    if not len(known) or other.sum() > len(known) * (1 if distinct > 20 else 0.05):
-        return None
-    if distinct == 1:
-        return Column(name, "constant")
-    if distinct > 10 and not unit and _counts_rows(name, known, distinct, table):
-        is_index = table.named and is_row_number(name) or name in _FIRST_INDEX
-        may_be_amount = not is_index and any(np.diff(known) != 1)
-        return _identifier(name, distinct <= len(known) / 2, may_be_amount)
-    return _amounts(name, known, table, reading)
-
-
-def _amounts(name: str, values: Array, table: Table, reading: Reading) -> Column:
-    known = pd.Series(values).dropna()
-    low, high = known.min(), known.max()
-    if low > 36_500 and high < 47_500 and known.nunique() > 10 and not (known % 1).any():
-        reading.warn(f"{name!r} was read as numbers, but may be a spreadsheet's dates.")
-    amounts.warn_of_codes(values, table, name, reading)
-    rank = float(np.float32(np.arcsinh(known).mean()))
-    codes = tuple(code for code in amounts.CODES if low <= code <= high)
-    return Column(name, "number", 1, rank, is_flag=(low, high) == (0, 1), codes=codes)
+def merged(words: Array, name: str, reading: Reading) -> Array:
+    """Words that differ only by case or a full stop, in their commonest spelling."""
+    known = pd.Series(words).value_counts().index[::-1]
+    best = np.array(known, object)[reading.places(words, known, name)]
+    if changed := sorted(set(words[words != best])):
+        reading.warn(
+            f"{name!r}: read {listed(changed)} in a commoner spelling; see --keep-spelling."
+        )
+    return best
 
 
 def level_words(name: str, table: Table, reading: Reading, keeps_na: bool) -> Array:
     """A column as words, of which NA may be one."""
-    words = table.words(name, reading.missing)
-    return np.where(table.words(name) == "NA", "NA", words) if keeps_na else words
+    missing = {word for word in reading.missing if word != "na" or not keeps_na}
+    return cells.words(table.needed(name), missing)
 
 
-def _words(name: str, table: Table, reading: Reading, is_category: bool = False) -> Column:
-    has_codes = any(re.fullmatch("[A-Z]{2,4}", w) for w in set(table.words(name, reading.missing)))
-    words = level_words(name, table, reading, has_codes and "na" not in reading.declared)
-    values = {reading.fold(word) for word in set(words)} - {""}
-    n, filled = len(values), np.sum(words != "")
-    if not is_category and n > 1:
-        if np.mean([bool(cells.DATE.fullmatch(word)) for word in sorted(values)[:1000]]) > 0.9:
-            return Column(name, "date")
-        if np.mean([word.count(" ") for word in values]) >= 4 and n > max(filled / 10, 5):
-            return Column(name, "free text")
-        if n > 10 and (n > filled / 2 or n > 20 and ID_NAME.search(name)):
-            return _identifier(name, n <= filled / 2)
-    sizes = Counter(merged(words, name, reading))
-    if len(sizes) < 2:
-        return Column(name, "constant" if n else "empty")
-    levels = sorted((w for w in sizes if w and sizes[w] >= MIN_ROWS), key=reading.fold)
-    rank = zlib.crc32(" ".join(map(cells.fold, words[:50])).encode())
-    return Column(name, "category", 1, rank, levels, is_open=len(levels) < n)
+def is_row_number(name: str) -> bool:
+    """Whether a column's name is that of a saved index."""
+    return bool(_INDEX.fullmatch(name))
+
+
+def _inferred(name: str, table: Table, reading: Reading) -> Column:
+    """The first kind that fits: an embedding, a date, a number, and then the kinds of words."""
+    given = table.frame[name]
+    sample = given.dropna().iloc[:: len(given) // 500 + 1]
+    typed = list(filter(None, cells.words(sample, reading.missing)))
+
+    def share(pattern: re.Pattern[str]) -> float:
+        return len(list(filter(pattern.fullmatch, typed))) / max(len(typed), 1)
+
+    sizes = [len(vector) for vector in map(vectors.vector, sample) if vector is not None]
+    for size, n in Counter(sizes).most_common(1):
+        if n > len(typed) / 3 and not share(vectors.INTERVAL):
+            return Column(name, "embedding", size, size)
+    if share(vectors.SHORTENED) > 0.5:
+        reading.warn(
+            f"{name!r} was left out: its values were cut when saved, as in {listed(typed, 1)}. "
+            "Save them in full, with .tolist() or as Parquet."
+        )
+        return Column(name, "cut when saved")
+    if share(cells.DATE) > 0.9:
+        return Column(name, "date")
+    may_be_numbers = given.dtype != "category" and (
+        given.dtype.kind == "f" or share(_LONG_CODE) <= 0.5
+    )
+    if may_be_numbers and (column := _of_numbers(name, typed, table, reading)):
+        return column
+    counts = Counter(map(reading.fold, filter(None, table.words(name, reading.missing))))
+    n = len(counts)
+    if n > max(counts.total() / 10, 5) and np.mean([word.count(" ") for word in counts]) >= 4:
+        return Column(name, "free text")
+    repeats = n <= counts.total() / 2
+    if n > 10 and not repeats or n > 20 and ID_NAME.search(name):
+        return _identifier(name, repeats)
+    return _category(name, table, reading)
+
+
+def _of_numbers(name: str, sample: list[str], table: Table, reading: Reading) -> Column | None:
+    """A number, a constant or an identifier, or None if the column holds too many words."""
+    numbers = amounts.parse(table, name, reading)
+    if numbers.is_mixed:
+        # A few amounts lose nothing as a category, and many units are the letters of a code.
+        units = [unit for value, unit in map(cells.amount, sample) if value > 0]
+        is_number = len(units) > len(sample) / 2 and len(set(units)) <= 6 and len(set(sample)) > 20
+        return Column(name, "number", 1) if is_number else None  # which `amounts.read` refuses
+    values = numbers.values[np.abs(numbers.values) < amounts.HUGE]
+    n = len(np.unique(values))
+    if not n or numbers.is_word.sum() > len(values) * (1 if n > 20 else 0.05):
+        return None
+    if n == 1:
+        return Column(name, "constant")
+    whole = np.mean(values % 1 == 0)
+    if n > 10 and whole > 0.5 and table.named and is_row_number(name):
+        return Column(name, "identifier")  # R calls a second copy of row 7 "7.1"
+    if n >= 20 and whole == 1 and not numbers.unit and _name_rows(name, values, n, table):
+        may_be_amount = name not in _FIRST_INDEX and any(np.diff(values) != 1)
+        return _identifier(name, n <= len(values) / 2, may_be_amount)
+    return _number(name, values, table, reading)
+
+
+def _name_rows(name: str, values: Array, n_distinct: int, table: Table) -> bool:
+    """Whether whole numbers name rows: by their header, their order, or as they seldom repeat."""
+    n = len(values)
+    span = np.ptp(values) + 1
+    by_chance = n + span * np.expm1(-n / span)  # the fewest repeats that measurements would have
+    seldom = n_distinct > 0.95 * n and (span < 1.1 * n or by_chance > 9 + 5 * (n - n_distinct))
+    if n_distinct == n and name == table.frame.columns[0]:  # there, less evidence will do
+        seldom = seldom or by_chance > 4 or name in _FIRST_INDEX
+    return bool(seldom or np.mean(np.diff(values) == 1) > 0.8 or ID_NAME.search(name))
 
 
 def _identifier(name: str, repeats: bool, may_be_amount: bool = False) -> Column:
@@ -194,22 +179,35 @@ def _identifier(name: str, repeats: bool, may_be_amount: bool = False) -> Column
     return Column(name, "identifier", doubt=doubt.format(shlex.quote(name)))
 
 
-def _counts_rows(name: str, known: Array, distinct: int, table: Table) -> bool:
-    """Whether these numbers name rows: by their header, or because they repeat too seldom."""
-    whole = np.mean(known % 1 == 0)
-    if table.named and _INDEX.fullmatch(name):
-        return whole > 0.5  # R calls a second copy of row 7 "7.1"
-    if whole < 1 or distinct < 20:
-        return False
-    n = len(known)
-    span = np.ptp(known) + 1
-    by_chance = n + span * np.expm1(-n / span)  # the fewest repeats that measurements would have
-    seldom = distinct > 0.95 * n and (span < 1.1 * n or by_chance > 9 + 5 * (n - distinct))
-    if distinct == n and name == table.frame.columns[0]:  # where an index is, less evidence will do
-        seldom = seldom or by_chance > 4 or name in _FIRST_INDEX
-    return bool(seldom or np.mean(np.diff(known) == 1) > 0.8 or ID_NAME.search(name))
+def _number(name: str, values: Array, table: Table, reading: Reading) -> Column:
+    known = pd.Series(values).dropna()
+    low, high = known.min(), known.max()
+    if low > 36_500 and high < 47_500 and known.nunique() > 10 and not (known % 1).any():
+        reading.warn(f"{name!r} was read as numbers, but may be a spreadsheet's dates.")
+    amounts.warn_of_codes(values, table, name, reading)
+    rank = float(np.float32(np.arcsinh(known).mean()))
+    codes = tuple(code for code in amounts.CODES if low <= code <= high)
+    return Column(name, "number", 1, rank, is_flag=(low, high) == (0, 1), codes=codes)
 
 
-def is_row_number(name: str) -> bool:
-    """Whether a column's name is that of a saved index."""
-    return bool(_INDEX.fullmatch(name)) or cells.key(name) in ("index", "row")
+def _category(name: str, table: Table, reading: Reading) -> Column:
+    """A category, unless all its cells agree. Beside codes such as EU, NA is one more."""
+    has_codes = any(re.fullmatch("[A-Z]{2,4}", w) for w in set(table.words(name, reading.missing)))
+    words = level_words(name, table, reading, has_codes and "na" not in reading.declared)
+    sizes = Counter(merged(words, name, reading))
+    if len(sizes) < 2:
+        return Column(name, "constant" if any(sizes) else "empty")
+    del sizes[""]
+    levels = sorted((word for word in sizes if sizes[word] >= MIN_ROWS), key=reading.fold)
+    rank = zlib.crc32(" ".join(map(cells.fold, words[:50])).encode())
+    return Column(name, "category", 1, rank, levels, is_open=len(levels) < len(sizes))
+
+
+def _check_order(name: str, dates: Array) -> None:
+    """Refuse dates whose order depends on whether the day or the month comes first."""
+    is_month_first = any(re.match(r"\d\d?[-/](1[3-9]|[23]\d)", date) for date in dates)
+    if not is_month_first and any(cells.days(dates).argsort() != cells.days(dates, True).argsort()):
+        raise ValueError(
+            f"--split-by {name!r}: in {dates[-1]!r}, the day or the month may come first. "
+            "Write dates as 2024-01-31."
+        )

@@ -1,7 +1,8 @@
 """From cells to a typed frame, in the same way for the first table and for later ones."""
 
+import re
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -26,15 +27,14 @@ class Features:
     @classmethod
     def of(cls, table: Table, roles: dict[str, str], reading: Reading, encoder: Any = None) -> Self:
         """Describe the columns. One whose role is "text" needs an `encoder`."""
+        table.blank(reading)
         roles = dict.fromkeys(table.extras, "extra") | roles
-        columns = [describe(name, roles.get(name), table, reading) for name in table.frame]
-        width = 0
-        for column in sorted(columns, key=lambda column: (column.kind, column.rank)):
+        columns = tuple(describe(name, roles.get(name), table, reading) for name in table.frame)
+        for column in columns:
+            as_pandas.note_type(column, table, reading)
             if column.kind == "text":
                 column.width = encoder.fit().n_features_out_
-            column.title = table.titles.get(column.name)
-            column.span = slice(width, width + column.width)
-            width += column.width
+        width = sum(column.width for column in columns)
         check_size(f"{table.name}, once encoded,", len(table.frame), width)
         options = {
             "missing": sorted(reading.missing),
@@ -44,12 +44,12 @@ class Features:
             "usual_decimal": "," if table.decimal == "," else reading.decimal,
         }
         names = [name for name in table.frame if name not in table.extras]
-        return cls(tuple(columns), names, table.named, options, encoder)
+        return cls(columns, names, table.named, options, encoder)
 
     @cached_property
     def used(self) -> list[Column]:
         """The columns of the typed frame, in its order."""
-        return sorted((c for c in self.columns if c.width), key=lambda c: c.span.start)
+        return sorted((c for c in self.columns if c.width), key=lambda c: (c.kind, c.rank))
 
     @property
     def label(self) -> Column:
@@ -63,48 +63,73 @@ class Features:
     def why_unusable(self, table: Table, reading: Reading) -> str:
         """What to say if no column is used."""
         why = listed(f"{column.name} ({column.kind})" for column in self.columns)
-        advice = "If a column holds text, pass it to --text."
-        return " ".join(
-            [f"{table.name} has no usable features, only {why}.", *reading.warnings[:1], advice]
+        return (
+            f"{table.name} has no usable features, only {why}. If a column holds text, pass it to "
+            f"--text. {''.join(reading.warnings[:1])}"
         )
 
     def reading(self, **options: Any) -> Reading:
         """A fresh log, and the first table's options. `options` are fields of `Reading`."""
         given = {name: value for name, value in options.items() if value is not None}
-        return Reading(**self.options | given, is_later=True)
+        return Reading(**self.options | given)
 
     def read(self, data: Any, name: str, reading: Reading) -> Table:
-        """A later table, ready for `frame`. A Series is one row, unless it is the only column."""
+        """A later table, under the first one's names, and ready for `frame`.
+
+        A Series is one row, unless it is the only column.
+        """
         if isinstance(data, pd.Series) and (len(self.used) > 1 or any(data.index.isin(self.names))):
             data = [data]
         # A category stays text, even if this table holds only such values as 1.10.
-        verbatim = [column.name for column in self.used if column.kind in ("text", "category")]
-        names = [*reading.names, *self.names[:3], *verbatim]
-        usual = self.options["usual_decimal"]
-        hints = replace(reading, names=names, usual_decimal=usual, missing_in={}, is_later=True)
+        as_text = [column.name for column in self.used if column.kind in ("text", "category")]
+        hints = replace(
+            reading,
+            names=[*reading.names, *as_text],
+            other_names=self.names[:3],
+            usual_decimal=self.options["usual_decimal"],
+        )
         table = files.read(data, name, hints)
-        if not (self.named and table.named):
-            table = self._by_position(table)
-        needed = [c.name for c in self.columns if c.width or c.kind in ("label", "id")]
-        table.refuse_repeated({*needed, *reading.names}, self.names)
-        for column, values in [*self.options["missing_in"].items(), *reading.missing_in.items()]:
-            table.blank(column, values)
+        table.frame = (
+            self._by_name(table) if self.named and table.named else self._by_position(table)
+        )
+        table.named = True
+        table.blank(reading, self.options["missing_in"])
         return table
 
-    def _by_position(self, table: Table) -> Table:
-        """The table under the first one's names: all, all but the label, or only the features."""
+    def _by_name(self, table: Table) -> pd.DataFrame:
+        """Names match but for case and spaces. A needed one must not stand twice."""
+        by_key = {cells.key(column.name): column for column in self.columns}
+        names = {name: name for name in table.frame}
+        for name in table.frame.columns.difference([column.name for column in self.columns]):
+            if column := by_key.get(cells.key(re.sub(r" \(column \d+\)$", "", name))):
+                if column.name not in names.values():
+                    names[name] = column.name
+                elif column.width or column.kind in ("label", "id"):
+                    raise ValueError(
+                        f"{table.name}: the name {column.name!r} stands twice, once as {name!r}. "
+                        "Rename or remove one."
+                    )
+        return table.frame.rename(columns=names)
+
+    def _by_position(self, table: Table) -> pd.DataFrame:
+        """The table may hold all the first one's columns, all but the label, or the features."""
         own = [name for name in table.frame if name not in table.extras]
-        widths = range(len(own) - len(table.empty_tail()), len(own) + 1)
         features = [column.name for column in self.columns if column.width]
-        layouts = [row for row in (self.names, self.unlabeled, features) if len(row) in widths]
+        layouts = [
+            names
+            for names in (self.names, self.unlabeled, features)
+            if 0 <= len(names) - len(own) <= table.n_trailing
+        ]
         if not layouts:
             raise ValueError(f"{table.name} has {len(own)} columns, not {len(self.unlabeled)}.")
-        if len(layouts) > 1 and self.label.name in layouts[0][:-1]:
-            doubt = f"its last column is empty, so it may or may not hold {self.label.name!r}"
-            raise ValueError(f"{table.name} has no header, and {doubt}. Add a header.")
-        frame = table.frame.drop(columns=own[len(layouts[0]) :])
-        frame = frame.rename(columns=dict(zip(own, layouts[0], strict=False)))
-        return replace(table, frame=frame, named=True)
+        names = layouts[0]
+        if len(layouts) > 1 and self.label.name in names[:-1]:
+            raise ValueError(
+                f"{table.name} has no header, and its last column is empty, so it may or may not "
+                f"hold {self.label.name!r}. Add a header."
+            )
+        frame = table.frame.rename(columns=dict(zip(own, names, strict=False)))
+        return frame.assign(**dict.fromkeys(names[len(own) :], np.nan))
 
     def frame(self, table: Table, reading: Reading, allow_absent: bool = False) -> pd.DataFrame:
         """The features as floats and categories. With `allow_absent`, one may be all gaps."""
@@ -112,31 +137,31 @@ class Features:
             table = _completed(table, self.used, reading)
         parts: list[Any] = []
         for column in self.used:
+            name = column.name
             if column.kind == "category":
                 parts.append(_categories(column, table, reading))
             elif column.kind == "number":
-                parts.append(amounts.read(table, column.name, reading, column.unit, column.is_flag))
-                amounts.warn_of_codes(parts[-1], table, column.name, reading, column.codes)
+                values = amounts.read(table, name, reading, column.unit, column.is_flag)
+                amounts.warn_of_codes(values, table, name, reading, column.codes)
+                parts.append(values)
             elif column.kind == "text":
-                parts.extend(self.embed(table.text(column.name, reading.missing)).T)
+                parts.extend(self.embed(table.text(name, reading.missing)).T)
             else:
                 parts.extend(_vectors(column, table, reading).T)
         names = unique_names(name for column in self.used for name in column.names)
-        rows = pd.RangeIndex(len(table.frame))
-        return pd.DataFrame(dict(zip(names, parts, strict=True)), rows, copy=False)
+        return pd.DataFrame(
+            dict(zip(names, parts, strict=True)), range(len(table.frame)), copy=False
+        )
 
-    def as_pandas(self, table: Table, reading: Reading, titles: Any) -> pd.DataFrame:
-        """The frame for a model of the user's, with the columns that it calls `titles`.
+    def as_pandas(self, table: Table, reading: Reading, titles: dict[str, Any]) -> pd.DataFrame:
+        """The columns for a model of the user's, as pandas reads the first table.
 
-        It is as pandas reads the first table. A later one gets that one's types and spellings.
+        `titles` leads from our name for each to the model's.
         """
-        by_name = {column.name: column for column in self.columns}
-        header = Table("The audited table", pd.DataFrame(columns=list(by_name)), {}, self.named)
-        columns = [by_name[header.find(title, "Your model")] for title in titles]
+        columns = [column for column in self.columns if column.name in titles]
         table = _completed(table, columns, reading)
-        silent = replace(reading, notes=[], warnings=[])  # `frame` logs the same
-        parts = map(partial(as_pandas.cells_for, table=table, reading=silent), columns, titles)
-        return pd.concat(parts, axis=1).set_axis(titles, axis=1)
+        parts = {c.name: as_pandas.cells_for(c, titles[c.name], table, reading) for c in columns}
+        return pd.DataFrame(parts)[list(titles)]
 
     def values(self, table: Table, name: str, reading: Reading) -> Array:
         """The column `name` as values of the label, in its unit, with NaN where there is none."""
@@ -146,7 +171,7 @@ class Features:
 
     def embed(self, texts: Any) -> Array:
         """The texts' embeddings, which are NaN for an empty text."""
-        codes, distinct = pd.factorize(np.asarray(texts, dtype=object))
+        codes, distinct = pd.factorize(np.asarray(texts, object))
         embeddings = self.encoder.transform(distinct)
         embeddings[distinct == ""] = np.nan
         return embeddings[codes]
@@ -156,9 +181,8 @@ def _completed(table: Table, columns: list[Column], reading: Reading) -> Table:
     """The table with gaps for each of these columns that it lacks."""
     for column in columns:
         if not table.has(column.name):
-            warning = f"{table.name} has no column {column.name!r}, so it is missing."
-            if column.kind != "id" and warning not in reading.warnings:
-                reading.warn(warning)
+            if column.kind != "id":
+                reading.warn(f"{table.name} has no column {column.name!r}, so it is missing.")
             table = replace(table, frame=table.frame.assign(**{column.name: np.nan}))
     return table
 
@@ -167,22 +191,22 @@ def _categories(column: Column, table: Table, reading: Reading) -> pd.Categorica
     """The first table's levels, and after them any other values that this table has."""
     words = level_words(column.name, table, reading, "NA" in column.levels)
     codes = reading.places(words, column.levels, f"{table.name}, {column.name!r}")
-    unknown = (codes < 0) & (words != "")
-    more, others = pd.factorize(words[unknown])
-    codes[unknown] = len(column.levels) + more
+    is_new = (codes < 0) & (words != "")
+    new_codes, new_levels = pd.factorize(words[is_new])
+    codes[is_new] = len(column.levels) + new_codes
     if not column.is_open:
-        table.warn_of(column.name, unknown, "a value not seen before", reading)
-    return pd.Categorical.from_codes(codes, [*column.levels, *others])
+        table.warn_of(column.name, is_new, "a value not seen before", reading)
+    return pd.Categorical.from_codes(codes, [*column.levels, *new_levels])
 
 
 def _vectors(column: Column, table: Table, reading: Reading) -> Array:
     given = table.needed(column.name)
     values = np.full((len(given), column.width), np.nan)
-    odd = np.zeros(len(given), bool)
+    is_lost = np.zeros(len(given), bool)
     for i, cell in enumerate(given):
         if (vector := vectors.vector(cell)) is not None and len(vector) == column.width:
             values[i] = np.where(np.abs(vector) < amounts.HUGE, vector, np.nan)
         else:
-            odd[i] = cells.text(cell).casefold() not in reading.missing
-    table.warn_of(column.name, odd, f"missing, not being {column.width} numbers in full", reading)
+            is_lost[i] = cells.text(cell).casefold() not in reading.missing
+    table.warn_of(column.name, is_lost, "missing, not being a whole embedding", reading)
     return values

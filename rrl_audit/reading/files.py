@@ -3,13 +3,11 @@
 import bz2
 import gzip
 import lzma
-import math
 import os
 import re
 import zipfile
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -28,31 +26,22 @@ _PACKED: dict[bytes, Any] = {
 
 def read(data: Any, name: str, reading: Reading) -> Table:
     """The table in `data`, which goes by `name` unless it is a file."""
-    if isinstance(data, str | os.PathLike):
-        table = _read_file(data, reading)
-    else:
-        table = from_memory(data, name)
-    table.is_later = reading.is_later
+    is_file = isinstance(data, str | os.PathLike)
+    table = _read_file(Path(data).expanduser(), reading) if is_file else from_memory(data, name)
     if not table.is_text:
         table.decimal = reading.decimal or reading.usual_decimal or "."
-    given = reading.missing_in
-    reading.missing_in = {}  # under the names that the table has
-    for column, values in given.items():
-        whole = [f"{column}={value}" for value in values]
-        if not table.frame.isin(whole).any(axis=None):  # the whole, such as <=5, may be a value
-            table.blank(column := table.find(column, "--missing"), values)
-            reading.missing_in.setdefault(column, []).extend(values)
     return table
 
 
-def _read_file(data: str | os.PathLike[str], reading: Reading) -> Table:
-    if not (path := Path(data).expanduser()).is_file():
+def _read_file(path: Path, reading: Reading) -> Table:
+    if not path.is_file():
         raise ValueError(f"{path} {'is not a regular file' if path.exists() else 'is missing'}.")
     name = cells.text(os.fsencode(path.name))
-    formats.check_suffix(name)
+    formats.check(name)
     check_size(name, bytes=path.stat().st_size)
     try:
-        table = _read(path, name, reading)
+        with path.open("rb") as stream:
+            return _read_stream(stream, name, reading)
     except UnicodeError as error:
         raise ValueError(f"{name} cannot be decoded; pass --encoding. ({error})") from None
     except Exception as error:  # every library has its own ways to fail on a broken file
@@ -60,53 +49,53 @@ def _read_file(data: str | os.PathLike[str], reading: Reading) -> Table:
             raise
         reason = re.sub("field larger than .*", "a quotation mark is never closed.", str(error))
         raise ValueError(f"{name} cannot be read: {reason}") from error
-    if table.named or not reading.is_later:  # or else an empty last column may be a feature
-        for last in table.empty_tail():
-            del table.frame[last]
-    return table
 
 
-def _read(path: Path, name: str, reading: Reading) -> Table:
-    with path.open("rb") as stream:
-        start = stream.read(8)
+def _read_stream(stream: IO[bytes], name: str, reading: Reading) -> Table:
+    start = stream.read(8)
+    stream.seek(0)
     if start.startswith(b"PAR1\x15"):  # with the first byte of a page, which no text has
-        return _read_parquet(path, name)
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
-        return read_sheet(path, name, reading)
-    if not start.startswith(b"PK\x03\x04"):
-        opener: Any = next((way for mark, way in _PACKED.items() if re.match(mark, start)), open)
-        return read_delimited(partial(opener, path, "rb"), name, reading)
-    with zipfile.ZipFile(path) as archive:
+        return _read_parquet(stream, name)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):  # .xls
+        return read_sheet(stream, name, reading)
+    if start.startswith(b"PK\x03\x04"):
+        archive = zipfile.ZipFile(stream)
         check_size(name, bytes=sum(member.file_size for member in archive.infolist()))
-        members = [m for m in archive.namelist() if not m.endswith("/") and "__MACOSX" not in m]
+        members = [member for member in archive.namelist() if not re.search("/$|__MACOSX", member)]
         if "xl/workbook.xml" in members:
             check_shared_text(archive, name)
-            return read_sheet(path, name, reading)
+            stream.seek(0)
+            return read_sheet(stream, name, reading)
         if all(member.endswith(".npy") for member in members):
             return _read_npz(archive, name)
         if len(members) > 1:
             raise ValueError(f"{name} must hold one table, but holds {listed(members)}.")
-        return read_delimited(partial(archive.open, members[0]), name, reading)
+        stream = archive.open(members[0])
+    for mark, unpack in _PACKED.items():
+        if re.match(mark, start):
+            stream = unpack(stream)
+    return read_delimited(stream, name, reading)
 
 
-def _read_parquet(path: Path, name: str) -> Table:
+def _read_parquet(stream: IO[bytes], name: str) -> Table:
     """Measure the file before it is expanded: by its footer, and its text by its dictionaries."""
     parquet = require("pyarrow.parquet", name, "parquet")
-    about = parquet.read_metadata(path)
-    groups = [about.row_group(g) for g in range(about.num_row_groups)]
-    chunks = [(about.schema.column(j), g.column(j)) for g in groups for j in range(g.num_columns)]
-    values = sum(chunk.num_values for _, chunk in chunks)
-    stored = sum(group.total_byte_size for group in groups)
-    size = sum(column.length * chunk.num_values for column, chunk in chunks)  # of fixed widths
-    check_size(name, about.num_rows, values // max(about.num_rows, 1), bytes=max(stored, size))
-    texts = [(column.path, c) for column, c in chunks if column.physical_type == "BYTE_ARRAY"]
-    for column, is_delta in {(p, "DELTA_BYTE_ARRAY" in c.encodings) for p, c in texts}:
-        with parquet.ParquetFile(path, read_dictionary=[] if is_delta else [column]) as file:
-            for batch in file.iter_batches(64 if is_delta else 2**16, columns=[column]):
-                size += sum(map(_expanded_bytes, batch.columns))
-                check_size(name, bytes=size)
-    with parquet.ParquetFile(path) as file:
-        return from_memory(file.read().to_pandas(integer_object_nulls=True), name)
+    about = parquet.read_metadata(stream)
+    n_values = size = 0
+    texts = {}  # whether each column of text can be read as a dictionary
+    for group in about.to_dict()["row_groups"]:
+        for column, chunk in zip(about.schema, group["columns"], strict=True):
+            n_values += chunk["num_values"]
+            size += max(chunk["total_uncompressed_size"], column.length * chunk["num_values"])
+            if column.physical_type == "BYTE_ARRAY":
+                texts[column.path] = "DELTA_BYTE_ARRAY" not in chunk["encodings"]
+    check_size(name, about.num_rows, n_values // max(about.num_rows, 1), bytes=size)
+    for path, is_coded in texts.items():
+        file = parquet.ParquetFile(stream, read_dictionary=[path] if is_coded else [])
+        for batch in file.iter_batches(2**16 if is_coded else 64, columns=[path]):
+            size += _expanded_bytes(batch[0])
+            check_size(name, bytes=size)
+    return from_memory(parquet.read_table(stream).to_pandas(integer_object_nulls=True), name)
 
 
 def _expanded_bytes(array: Any) -> int:
@@ -121,24 +110,23 @@ def _expanded_bytes(array: Any) -> int:
 
 
 def _read_npz(archive: zipfile.ZipFile, name: str) -> Table:
-    """Each array is measured by its header, before it is unpacked."""
+    """`X` is measured by its header, before it is unpacked."""
     npy = np.lib.format
     arrays = {}
     for member in archive.namelist():
         array = member.removesuffix(".npy")
-        with archive.open(member) as stream:
-            old = npy.read_magic(stream) == (1, 0)
-            shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
-                stream
+        stream = archive.open(member)
+        npy.read_magic(stream)
+        shape, _, dtype = npy.read_array_header_1_0(stream)
+        if array == "X":
+            check_size(name, *shape[:2])
+        if not dtype.hasobject:
+            arrays[array] = npy.read_array(archive.open(member))
+        elif array in ("X", "y", "edges"):
+            raise ValueError(
+                f"{name}: {array} holds Python objects, which are never unpickled. "
+                "Save it with .astype(float) or .astype(str)."
             )
-            size = math.prod(shape)
-            check_size(name, *shape[:2] * (array == "X"), cells=size, bytes=size * dtype.itemsize)
-            stream.seek(0)
-            if not dtype.hasobject:
-                arrays[array] = npy.read_array(stream)
-            elif array in ("X", "y", "edges"):
-                fix = f"Save {array}.astype(float) or {array}.astype(str)"
-                raise ValueError(f"{name}: {array} holds Python objects, never unpickled. {fix}.")
     if "X" not in arrays:
         raise ValueError(f"{name} needs an array called X, but holds {listed(arrays, 10)}.")
     table = from_memory(arrays.pop("X"), name)

@@ -1,10 +1,10 @@
 """Formats that are not read. Naming them is kinder than misreading them as delimited text."""
 
 import re
-from typing import NoReturn
 
-_SUFFIXES = re.compile(
-    r"(?i)\.(pkl|pickle|joblib|pth?|safetensors|h5|hdf5|mat|rds|rdata|sav|dta|sas7bdat|xpt|dbf"
+READ = "a CSV, TSV, Excel, Parquet or .npz file"
+_SUFFIXES = (
+    r"(?i)\.(?:pkl|pickle|joblib|pth?|safetensors|h5|hdf5|mat|rds|rdata|sav|dta|sas7bdat|xpt|dbf"
     r"|avro|ods|xlsb|numbers|docx?|pdf|ya?ml|tar|tar\.\w+|tgz|7z|rar|zst)$"
 )
 _ORANGE_TYPE = r"(continuous|discrete|string|time|[cdst])"
@@ -23,25 +23,16 @@ _STARTS = {
     "a Git LFS pointer": r"version https://git-lfs",
     "a single NumPy array": r"\x93NUMPY",
     "a pickle": r"\x80[\x02-\x05]",
-    "an SQLite database": r"SQLite format 3\0",
-    "a Feather or Arrow file": r"ARROW1\0|FEA1\0|\xff\xff\xff\xff",
-    "a file packed inside another": r"(?s)PK\x03\x04|PAR1\x15|\x1f\x8b\x08|.{257}ustar *\0",
+    "an SQLite database": r"SQLite format 3",
+    "a Feather or Arrow file": r"(ARROW1|FEA1)[^\t -~]",
+    "a file packed inside another": r"PK\x03\x04|PAR1\x15|\x1f\x8b\x08|.*\d ?0ustar",
 }
 
 
-def refuse(name: str, kind: str = "") -> NoReturn:
-    what = f"{kind}, which is not read. It is not" if kind else "not"
-    advice = "Save it as one" + ", or if it is text, pass --encoding" * (not kind)
-    raise ValueError(f"{name} is {what} a CSV, TSV, Excel, Parquet or .npz file. {advice}.")
-
-
-def check_suffix(name: str) -> None:
-    if suffix := _SUFFIXES.search(name):
-        refuse(name, f"a {suffix[0]} file")
-
-
-def check_start(name: str, start: str) -> None:
-    """`start` is the beginning of the file: its text, or its bytes as Latin-1."""
-    for kind, pattern in _STARTS.items():
-        if re.match(pattern, start):
-            refuse(name, kind)
+def check(name: str, start: bytes = b"") -> None:
+    """Refuse a file by its name, or by its first bytes."""
+    text = start.lstrip(b"\xef\xbb\xbf\xff\xfe").replace(b"\0", b"").decode("latin-1")  # UTF-16 too
+    kinds = [kind for kind, pattern in _STARTS.items() if re.match(pattern, text)]
+    kinds += re.findall(_SUFFIXES, name)
+    if kinds:
+        raise ValueError(f"{name} is in a format that is not read: {kinds[0]}. Save it as {READ}.")

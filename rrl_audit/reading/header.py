@@ -1,123 +1,90 @@
-"""Which of the first rows are comments, which is the header, and what it calls the columns."""
+"""Which of a table's first rows are its header, and what that calls the columns."""
 
 import re
 from collections import Counter
-from collections.abc import Callable
-from itertools import takewhile
-from statistics import median_high, mode
+from collections.abc import Collection
+from itertools import zip_longest
+from statistics import median_high
 
 import pandas as pd
 
 from rrl_audit.reading import cells
 from rrl_audit.reading.table import Reading
 
-Record = tuple[int, list[str]]  # a row's line and cells
-Rows = list[list[str]]
+Row = list[str]
+COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|%)")  # but not a spreadsheet's #DIV/0!
+NUMERAL = re.compile(r"[-+−($€£ ]*[.,]?\d[\d.,:/' -]*([eE][+-]?\d+)?[)%]?")  # or date, or time
 
 
-def find_comments(
-    head: list[Record], reading: Reading
-) -> tuple[Callable[[list[str]], bool], Record | None]:
-    """A test for comments, and the one that may be the header, as ``np.savetxt`` writes it.
+def find_header(rows: list[Row], reading: Reading) -> range:
+    """The rows that the header takes. If there is none, the range is empty, and starts the data.
 
-    A row that starts with # or % is still data if it fits the table, as the colour #ff0000 does.
+    A title is mostly empty, and a row of data is mostly like the others. The header lies between
+    the two, unless another row names more of the expected columns.
     """
-    late = [r for _, r in head[len(head) // 2 :] if len(r) > 1 or not cells.COMMENT.match(r[0])]
-    width = mode(map(len, late or [[]]))
-    numeric = sum(bool(cells.NUMERAL.fullmatch(row[0])) for row in late) >= len(late) / 2
+    n_filled = [sum(map(bool, row)) for row in rows]
+    usual = median_high(n_filled[len(rows) // 2 :])
+    full = [i for i, n in enumerate(n_filled) if n > usual / 2][:30]
+    top = full[0]
+    likeness = _likeness(rows, reading.ids)
+    if _numbers_columns(rows[top], rows[-1]):
+        likeness[top] = 0
+    data = next((i for i in full if likeness[i] >= 0.5), top + 1)
+    n_expected = list(map(reading.n_expected, rows[: full[-1] + 1]))
+    candidates = [i for i, n in enumerate(n_expected) if n or i in full and i < data]
+    if reading.header is False or not (candidates or reading.header):
+        start = next(i for i, share in enumerate(likeness) if share or i == top)
+        return range(start, start)
 
-    def is_comment(row: list[str]) -> bool:
-        if not cells.COMMENT.match(row[0]) or cells.shape(row[0].strip()) in reading.ids:
-            return False
-        return bool(reading.ids) or numeric or len(row) != width
+    def continues_header(i: int) -> bool:
+        """Units and lower names stand above numbers. A merged name stands in both rows."""
+        pairs = zip(rows[i], rows[full[-1]], strict=False)
+        above_numbers = {word.casefold() for word, below in pairs if NUMERAL.fullmatch(below)}
+        return bool(n_expected[i] or not likeness[i] and above_numbers - cells.MISSING)
 
-    def fits(record: Record) -> bool:
-        names = _unmarked(record[1], width)
-        words = sum(not cells.NUMERAL.fullmatch(name) for name in names[1:])
-        likely = _hits(names, reading) or words and not reading.ids
-        return len(names) == width and bool(likely) and reading.header is not False
-
-    found = list(filter(fits, takewhile(lambda record: is_comment(record[1]), head)))
-    return is_comment, max(found[::-1], key=lambda r: _hits(r[1], reading), default=None)
-
-
-def find_header(rows: Rows, reading: Reading) -> tuple[int, int]:
-    """The table's top row and its first row of data, which are the same if it has no header.
-
-    Titles are mostly empty. Data has numbers where later rows do, or else words that recur.
-    """
-    filled = [sum(map(bool, row)) for row in rows]
-    half = len(rows) // 2
-    full = [i for i in range(len(rows)) if filled[i] > median_high(filled[half:]) / 2][:30]
-    values = [{j: c for j, c in enumerate(r) if c.casefold() not in cells.NO_NUMBER} for r in rows]
-    is_number = [{j: bool(cells.NUMERAL.fullmatch(c)) for j, c in row.items()} for row in values]
-    votes = pd.DataFrame(is_number[half:][:20], dtype=float).mean()
-    numeric = set(votes.index[votes > 0.7])
-
-    def recurring(i: int) -> int:
-        below = {cell for row in values[i + 1 :] if row != values[i] for cell in row.items()}
-        return len(below.intersection(values[i].items()))
-
-    def is_data(i: int) -> bool:
-        if reading.ids:
-            indexed = rows[i][:3] == ["", "0", "1"]
-            return not indexed and any(cells.shape(cell) in reading.ids for cell in rows[i])
-        digits = [rows[i][j] for j, found in is_number[i].items() if found]
-        counts = i == full[0] and len(digits) > 1 and digits == list(map(str, range(len(digits))))
-        if counts and (len(digits) > 4 or not "".join(rows[-1][: len(digits)]).isdecimal()):
-            return False  # pandas' own header: 0, 1, 2, ...
-        if found := [found for j, found in is_number[i].items() if j in numeric]:
-            return sum(found) >= len(found) / 2
-        return recurring(i) >= filled[i] / 3
-
-    sparse = [i for i in range(max(full[0] - 3, 0), full[0]) if filled[i] > 1]  # as headings are
-    hits = {i: _hits(rows[i], reading) for i in [*sparse, *full]}
-    first = next(filter(is_data, full), full[0] + 1)
-    above = [i for i in hits if full[0] <= i < first or hits[i]]
-    if reading.header is False or not (above or reading.header):
-        return full[0], full[0]
-
-    def promise(i: int) -> tuple[int, ...]:
-        return hits[i], i < first, not cells.COMMENT.match(rows[i][0]), len(set(rows[i]) - {""})
-
-    top = max(above or full[:1], key=promise)
-    if top + 1 < first and hits.get(top + 1):
-        return top, top + 2  # a name that is merged down two rows
-    if top + 2 >= len(rows) or not numeric or any(is_number[top + 1].values()):
-        return top, top + 1
-    units = {c.casefold() for j, c in enumerate(rows[top + 1]) if j in numeric} - cells.MISSING
-    shapes = [
-        {cells.shape(cell) for cell in rows[top + k] if re.search(r"\d", cell)} for k in (1, 2)
-    ]
-    is_row = shapes[0] & shapes[1] or recurring(top + 1) or is_data(top + 1)  # as c7 is above c8
-    return top, top + 1 + bool(units and not is_row)
+    top = max(candidates, key=lambda i: (n_expected[i], len({"", *rows[i]})), default=top)
+    end = top + 1
+    while end < data and continues_header(end):
+        end += 1
+    return range(top, end)
 
 
-def column_names(rows: Rows, top: int, start: int, width: int) -> list[str]:
-    """The columns' names. Where headings span several columns, a second row tells them apart."""
-    header = _unmarked(rows[top], width)
-    leads = start > top + 1  # the header is the upper of the two rows
-    upper, lower = (header, rows[top + 1]) if leads else (rows[max(top - 1, 0)], header)
-    if len(upper) != len(lower) or not (leads or top and any(upper[1:])):
-        return header
-    headings = pd.Series([cell or None for cell in upper], dtype=object).ffill().tolist()
-    above = [heading for heading, low in zip(headings, lower, strict=True) if low]
-    if leads and len(set(above)) == len(above):
-        return header  # the lower row holds units
-    counts = Counter(lower)
+def column_names(upper: Row, lower: Row) -> Row:
+    """The names in a header of two rows. The lower tells apart the columns that share a heading."""
+    headings = pd.Series(upper).replace("", None).ffill().fillna("")
+    pairs = list(zip_longest(headings, lower, fillvalue=""))
+    divided = [heading for heading, name in pairs if name]
+    if len(set(divided)) == len(divided):
+        return upper  # the lower row holds units
     return [
-        f"{heading or ''} {low}" if low and counts[low] > 1 else low or own
-        for own, heading, low in zip(header, headings, lower, strict=True)
+        f"{heading} {name}" if name and lower.count(name) > 1 else name or heading
+        for heading, name in pairs
     ]
 
 
-def _unmarked(row: list[str], width: int) -> list[str]:
-    if len(row) > width and not row[0].strip("#% "):
-        return row[1:]
-    return [re.sub("^#+ (?!of )", "", row[0]), *row[1:]]
+def _likeness(rows: list[Row], ids: Collection[str]) -> list[float]:
+    """For each row, the share of its cells that look like data.
+
+    Such a cell is a number, or one of the `ids`, or stands in another row too, but for its digits.
+    Gaps do not count, and nor do columns such as those of names, in which few cells look so.
+    """
+
+    def shapes(row: Collection[str]) -> list[tuple[int, str]]:
+        filled = [(j, cell) for j, cell in enumerate(row) if cell.casefold() not in cells.NO_NUMBER]
+        return [(j, "0" if NUMERAL.fullmatch(cell) else cells.shape(cell)) for j, cell in filled]
+
+    n_rows = Counter(shape for row in set(map(tuple, rows)) for shape in shapes(row))
+    is_data = pd.DataFrame(
+        [{j: s == "0" or s in ids or n_rows[j, s] > 1 for j, s in shapes(row)} for row in rows],
+        dtype=float,
+    )
+    is_regular = is_data[len(rows) // 2 :].mean() > 0.7
+    return is_data.loc[:, is_regular].mean(axis=1).fillna(0).tolist()
 
 
-def _hits(row: list[str], reading: Reading) -> int:
-    """How many of the expected columns a row names."""
-    expected = {cells.key(name) for name in reading.names if not name.isdecimal()}
-    return len(expected.intersection(map(cells.key, row)))
+def _numbers_columns(row: Row, last: Row) -> bool:
+    """Whether a row is pandas' header 0, 1, 2, and not an edge or other whole numbers."""
+    numbers = list(filter(NUMERAL.fullmatch, row))
+    n = len(numbers)
+    may_be_data = row[0] and n <= 4 and "".join(last[:2]).isdecimal()
+    return n > 1 and numbers == list(map(str, range(n))) and not may_be_data

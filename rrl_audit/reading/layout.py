@@ -1,106 +1,189 @@
-"""Find the table on a sheet or in a text file: its header, its rows, and what surrounds them."""
+"""Find the table in a text file or on a sheet, among titles, comments and totals."""
 
+import csv
 import re
 from collections import deque
-from collections.abc import Callable, Iterable
-from itertools import chain, islice
-from statistics import mode
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice, zip_longest
+from statistics import mode, multimode
+from tempfile import TemporaryFile
+from typing import IO
+
+import pandas as pd
 
 from rrl_audit.reading import cells
-from rrl_audit.reading.header import Record, Rows, column_names, find_comments, find_header
-from rrl_audit.reading.table import NoRows, Reading, check_size, listed
+from rrl_audit.reading.header import COMMENT, NUMERAL, Row, column_names, find_header
+from rrl_audit.reading.table import NoRows, Reading, Table, check_size, listed
 
+Lines = dict[int, Row]  # rows by the line on which they start
+_GAPS = {"", " ", "?", " ?", "NA", "N/A", "#N/A", "nan", "NaN", "null", "NULL"}  # the commonest
 _TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum|summe|gesamt|average|mean")
 
 
-def lay_out(
-    records: Iterable[Record], source: str, reading: Reading, keep: Callable[..., Any] = len
-) -> tuple[list[str], bool, list[int], Rows]:
-    """The header's cells, whether there was one, the lines that hold data, and a sample of rows.
+def lay_out(records: Iterable[tuple[int, Row]], source: str, reading: Reading, sep: str) -> Table:
+    """The table in `records`, which are each row's line and cells.
 
-    `keep` gets the cells of each such line, and then those of any totals.
+    The first rows show where it starts. Its rows then go to a clean file, for pandas to read.
     """
     records = (record for record in records if any(map(str.strip, record[1])))
-    head = []
-    for record in islice(records, 300):
-        check_size(source, columns=len(record[1]))
-        head.append(record)
-        if len(head) >= 20 and len(head) * len(record[1]) > 20_000:
-            break
-    is_comment, commented_header = find_comments(head, reading)
-    skipped = [record for record in head if is_comment(record[1]) and record != commented_header]
-    if not (head := [record for record in head if record not in skipped]):
+    head = _head(records, source)
+    is_comment = _comment_test(list(head.values()))
+    uncommented = _uncommented(head, is_comment)
+    if not uncommented:
         raise NoRows(f"{source} is empty.")
-    rows = [[cells.text(cell) for cell in row] for _, row in head]
-    top, start = find_header(rows, reading)
-    named = start > top
-    while not named and start and not _is_remark(rows[start - 1], rows[top:]):
-        top = start = start - 1  # a row that is mostly empty, and no title
-    width = mode(map(len, rows[start:] or rows))
-    header = column_names(rows, top, start, width) if named else [""] * width
-    if len(header) == width - 1 and sum(any(row[width - 1 :]) for row in rows) > len(rows) / 2:
-        header = ["", *header]  # R leaves out the name of its row names
-    if named and len(header) > 2 and not header[0] and start < len(rows):
-        index, *rest = rows[start]  # pandas may give the name of its index a row of its own
-        start += not any(rest) and not re.search(r"\d", index)
-    skipped += head[:top] + head[top + named : start]
+    rows = [list(map(cells.text, row)) for row in uncommented.values()]
+    place = find_header(rows, reading)
+    above = list(uncommented)[: place.stop]
+    sample = rows[place.stop :] or rows
+    width = mode(map(len, sample))
+    header = uncommented[above[place.start]] if place else [""] * width
+    names = column_names(rows[place[0]], rows[place[1]]) if len(place) > 1 else header
+    if len(names) == width - 1 and mode(row[-1] != "" for row in sample):
+        names = ["", *names]  # R leaves out the name of its row names
 
+    n = len(names)
     lines = []
     short = []
-    last: deque[Record] = deque(maxlen=10)
-    n = len(header)
-    for line, row in chain(head[start:], records):
-        if named and row == head[top][1] or is_comment(row):
-            skipped.append((line, row))
-            continue
-        if len(row) > n and any(map(str.strip, row[n:])):
-            raise ValueError(
-                f"{source}, line {line}: {len(row)} cells, but the table has {n} "
-                "columns. A value that holds the separator needs quotes around it."
-            )
-        if len(row) < min(width, n):
-            short.append(line)
-        keep((row + [""] * (n - len(row)))[:n])
-        lines.append(line)
-        last.append((line, row))
-        if len(lines) % 1000 == 0:
-            check_size(source, len(lines), n)
-    while len(last) > 1 and _is_footer(last[-1][1], [row for _, row in (*head[start:], *last)]):
-        skipped.append(last.pop())
-        lines.pop()
-    if not lines:
-        raise NoRows(f"{source} has a header, but no rows under it.")
+    skipped = {}
+    last: deque[Row] = deque(maxlen=10)
+    with TemporaryFile("w+", encoding="utf-8", newline="") as body:
+        writer = csv.writer(body, "excel-tab")
+        for line, row in chain(head.items(), records):
+            if line in above or row == header or is_comment(row):
+                skipped[line] = row
+                continue
+            if any(map(str.strip, row[n:])):
+                raise ValueError(
+                    f"{source}, line {line}: {len(row)} cells, but the table has {n} "
+                    "columns. A value that holds the separator needs quotes around it."
+                )
+            if len(row) < min(width, n):
+                short.append(line)
+            writer.writerow(row[:n])
+            lines.append(line)
+            last.append(row)
+            if len(lines) % 1000 == 0:
+                check_size(source, len(lines), n)
+        early = sample[: (len(sample) + 1) // 2]
+        while len(last) > 1 and _is_footer(row := last.pop(), early, last[-1]):
+            skipped[lines.pop()] = row
+        decimal = decimal_mark(list(chain(*sample)), source, reading, sep)
+        frame = _parse(body, names, sample, len(lines), decimal, reading).set_axis(lines)
 
-    where = f"the header is line {head[top][0]}" if named else "no header, so columns count from 1"
-    reading.notes.append(f"{source}: {where}.")
-    if notes := [f"{line}: {cells.text(' '.join(row))}" for line, row in sorted(skipped)]:
-        reading.notes.append(f"{source}: skipped as notes, units or totals: {listed(notes)}.")
-    if short := [line for line in short if line <= lines[-1]]:
+    unused = listed(f"{line}: {' '.join(row)}" for line, row in skipped.items() if row != header)
+    reading.notes.append(
+        f"{source} has {'a' if place else 'no'} header, and the decimal mark {decimal!r}. "
+        f"Lines skipped as notes, units or totals: {unused or 'none'}."
+    )
+    if short := [line for line in short if line not in skipped]:
         reading.warn(f"{source}: the last cells are missing on line {listed(short)}.")
-    typed = dict(zip(rows[top], head[top][1], strict=True))
-    return [typed.get(name, name) for name in header], named, lines, rows[start:][: len(lines)]
+    while n > 1 and not names[n - 1].strip() and not any(cells.words(frame[n - 1])):
+        n -= 1
+        del frame[n]
+    n_trailing = len(names) - n
+    return Table.of(
+        source, frame, names[:n], bool(place), decimal=decimal, is_text=True, n_trailing=n_trailing
+    )
 
 
-def _is_footer(row: list[str], others: Rows) -> bool:
-    """A row of totals, or a remark, that stands nowhere else."""
-    first, *rest = [cell.strip() for cell in row if cell.strip()]
-    alone = not rest and "\n" not in first and (len(row) < len(others[0]) or len(row) > 2)
-    is_remark = alone and not cells.NUMERAL.fullmatch(first) and _is_remark(row, others)
-    fits = is_remark or _TOTAL.fullmatch(first)
-    return bool(fits) and not any(first in other for other in others if other is not row)
+def decimal_mark(sample: Row, source: str, reading: Reading, sep: str) -> str:
+    """A file's decimal mark. Where commas separate the cells, 1,234 is no cause for doubt."""
+    used = {cells.decimal_mark([word]) for word in set(sample)} - {None}
+    if mark := reading.decimal or (used.pop() if len(used) == 1 else reading.usual_decimal):
+        return mark
+    unclear = r"-?[1-9]\d{0,2}[.,]\d{3}" if sep == ";" else r"-?[1-9]\d{0,2},\d{3}"
+    for word in sample:
+        if sep != "," and re.fullmatch(unclear, word):
+            raise ValueError(
+                f"{source}: {word} may have a decimal mark or a thousands separator. "
+                "Pass --decimal . or --decimal , to say which mark is the decimal one."
+            )
+    return cells.decimal_mark(sample) or "."
 
 
-def _is_remark(row: list[str], others: Rows) -> bool:
-    """Whether a row's first text is unlike those in its column, as an id such as c159 is not.
+def _head(records: Iterator[tuple[int, Row]], source: str) -> Lines:
+    """The first rows, and fewer of them if they are wide."""
+    head = {}
+    for line, row in islice(records, 300):
+        check_size(source, columns=len(row))
+        head[line] = row
+        if len(head) > max(20, 20_000 / len(row)):
+            break
+    return head
 
-    They are alike if only their digits differ or, in a row of full width, if it has no more
-    words than they do.
+
+def _comment_test(rows: list[Row]) -> Callable[[Row], bool]:
+    """A row that starts with # or % is still data if it is as wide as rows that start with text.
+
+    So the colour #ff0000 stays.
     """
-    j, first = next((j, cell) for j, cell in enumerate(row) if cell.strip())
-    full = [other for other in others if sum(map(bool, other)) > 1] or others
-    column = [other[j] for other in full if other is not row and j < len(other)]
-    if cells.shape(first) in map(cells.shape, column):
+    widths = multimode(
+        0 if NUMERAL.fullmatch(first.strip()) else 1 + len(rest)
+        for first, *rest in rows[len(rows) // 2 :]
+        if rest or not COMMENT.match(first)
+    )
+    return lambda row: bool(COMMENT.match(row[0])) and len(row) not in widths
+
+
+def _uncommented(head: Lines, is_comment: Callable[[Row], bool]) -> Lines:
+    """The rows that are no comments, and the comment above them if it may be NumPy's header."""
+    rows = {line: row for line, row in head.items() if not is_comment(row)}
+    top = min(rows, default=0)
+    if above := [line for line in head if line < top]:
+        first, *rest = head[above[-1]]
+        names = [re.sub("^#+ (?!of )", "", first), *rest]  # but "# of rooms" is a name
+        if len(rest) == len(rows[top]) and not first.strip("#% "):
+            names = rest
+        if len(names) == len(rows[top]) and not all(map(NUMERAL.fullmatch, rest)):
+            return {above[-1]: names} | rows
+    return rows
+
+
+def _is_footer(row: Row, early: list[Row], previous: Row) -> bool:
+    """Whether a last row holds totals or a remark, to judge by the `early` rows.
+
+    A lone text is a remark if its row is short, or if it has more words than any text in its
+    column, as an id such as c159 has not.
+    """
+    first, *rest = filter(str.strip, row)
+    j = row.index(first)
+    column = [other[j] for other in [*early, previous] if j < len(other)]
+    if _TOTAL.fullmatch(first.strip()):
+        return first not in column  # or else it is a class, such as "average"
+    if rest or NUMERAL.fullmatch(first):
         return False
-    lengths = [len(cell.split()) for cell in column if not cells.NUMERAL.fullmatch(cell)]
-    return len(row) < len(others[0]) or len(first.split()) > max(lengths, default=0)
+    lengths = [len(cell.split()) for cell in column[:-1] if not NUMERAL.fullmatch(cell)]
+    is_wordy = len(row) > 2 and len(first.split()) > max(lengths, default=0)
+    return is_wordy or len(row) < len(early[0])
+
+
+def _parse(
+    body: IO[str], header: Row, sample: list[Row], n_rows: int, decimal: str, reading: Reading
+) -> pd.DataFrame:
+    """Columns that start with plain numbers are converted by pandas, which is fast.
+
+    The rest stay text, as do those that an option names, so that 007 and 1.10 keep their digits.
+    """
+    plain = re.compile(rf"[+-]?(0|[1-9]\d{{0,14}})?([{decimal}]\d+)?([eE][+-]?\d+)?")
+    named = set(map(cells.key, reading.names))
+    types = {}
+    na_values = {}
+    for j, (name, *typed) in enumerate(zip_longest(header, *sample, fillvalue="")):
+        filled = set(typed) - _GAPS
+        is_named = reading.ids or named & {cells.key(name), str(j + 1)}
+        if filled and all(map(plain.fullmatch, filled)) and not is_named:
+            na_values[j] = _GAPS
+        else:
+            types[j] = object
+    body.seek(0)
+    return pd.read_csv(
+        body,
+        sep="\t",
+        names=range(len(header)),
+        nrows=n_rows,  # without the footer
+        skip_blank_lines=False,
+        dtype=types,
+        na_values=na_values,
+        keep_default_na=False,
+        decimal=decimal,
+    )

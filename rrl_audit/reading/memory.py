@@ -10,46 +10,52 @@ from scipy import sparse
 
 from rrl._frames import as_column
 from rrl_audit.reading import cells
-from rrl_audit.reading.table import NoRows, Table, check_size
+from rrl_audit.reading.table import Table, check_size
 
 
 def from_memory(data: Any, name: str) -> Table:
-    """The table, whose lines count from 1."""
+    """The table, whose lines count from 1. The named levels of an index become extra columns."""
     data = _in_pandas(data)
-    is_frame = isinstance(data, pd.DataFrame | pd.Series)
-    if not (named := is_frame or isinstance(data, dict)):
-        if not sparse.issparse(data):
-            data = np.asanyarray(data, dtype=object if isinstance(data, list | tuple) else None)
-        if data.ndim not in (1, 2):
-            raise ValueError(f"{name} must have rows and columns, but has shape {data.shape}.")
-        check_size(name, *data.shape)
-    frame = pd.DataFrame(data.toarray() if sparse.issparse(data) else data)
-    if not len(frame) and name != "edges":
-        raise NoRows(f"{name} has no rows.")
-    index = None if frame.index.equals(pd.RangeIndex(len(frame))) else frame.index.to_flat_index()
+    if isinstance(data, pd.DataFrame | pd.Series):
+        frame = pd.DataFrame(data)
+        index = frame.index
+        named = data.ndim == 2 or data.name is not None
+    else:
+        frame = _from_array(data, name)
+        index = None
+        named = False
     levels = [level for level in frame.index.names if level and level not in frame]
     frame = frame.assign(**{str(level): frame.index.get_level_values(level) for level in levels})
     frame.index = pd.RangeIndex(1, len(frame) + 1)
-    header = list(frame.columns) if named else [f"X[{j}]" for j in frame.columns]
-    named &= not (isinstance(data, pd.Series) and data.name is None)
     extras = list(map(cells.text, levels))
-    return Table.of(name, frame, header, named, extras=extras, index=index, is_frame=is_frame)
+    return Table.of(name, frame, list(frame), named, extras=extras, index=index)
+
+
+def _from_array(data: Any, name: str) -> pd.DataFrame:
+    """A dense, masked or sparse array, or lists, with the columns X[0], X[1] and so on."""
+    if not sparse.issparse(data):
+        data = np.asanyarray(data, object if isinstance(data, list | tuple) else None)
+    if data.ndim not in (1, 2):
+        raise ValueError(f"{name} must have rows and columns, but has shape {data.shape}.")
+    check_size(name, *data.shape)
+    return pd.DataFrame(data.toarray() if sparse.issparse(data) else data).rename(
+        columns="X[{}]".format
+    )
 
 
 def _in_pandas(data: Any) -> Any:
     """Whatever has names for its columns, as a pandas frame."""
-    is_record = isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values()))
-    if is_record or hasattr(data, "_fields"):
-        data = [data]
+    if isinstance(data, Mapping) and any(map(pd.api.types.is_list_like, data.values())):
+        return pd.DataFrame(data)
     if isinstance(data, np.ndarray | np.void) and data.dtype.names:
         return pd.DataFrame(np.ravel(data))
-    if isinstance(data, list | tuple) and data and all(map(_has_names, data)):
-        return pd.DataFrame(
-            [row._asdict() if hasattr(row, "_fields") else dict(row) for row in data]
-        )
     if hasattr(type(data), "columns") and not isinstance(data, pd.DataFrame):  # polars, Arrow
         columns = nw.from_native(data).lazy().collect().iter_columns()
         return pd.DataFrame({column.name: _values(column) for column in columns})
+    if isinstance(data, Mapping) or hasattr(data, "_fields"):
+        data = [data]
+    if isinstance(data, list | tuple) and data and all(map(_has_names, data)):
+        return pd.DataFrame(list(data)).reset_index(drop=True)
     return as_column(data)
 
 

@@ -25,7 +25,7 @@ def id_names(schema: Schema, asked: str | None) -> list[str]:
 
 
 def first_present(table: Table, names: Any) -> str | None:
-    return next(filter(table.has, names), None)
+    return next((own for name in names for own in matches(name, list(table.frame))), None)
 
 
 def tidy(ids: Any) -> list[str]:

@@ -26,7 +26,7 @@ def read_labels(options: Any, reading: Reading, ledger: Ledger, todays: Any) -> 
     model = ledger.model
     ids = [*id_names(model.schema, options.id), "id"]
     labels = [options.label or model.schema.label, "label"]
-    reading = replace(reading, names=[*ids, *labels], missing_in={}, is_later=False)
+    reading = replace(reading, names=[*ids, *labels])
     try:
         table = files.read(options.labels, "labels", reading)
         id, label = first_present(table, ids), first_present(table, labels)

@@ -65,4 +65,4 @@ def kinds(job):
 
 def values(job, name):
     """A column of the coded matrix."""
-    return coded(job)[:, next(c.span for c in job.schema.features.used if c.name == name)].squeeze()
+    return matrix(job.rows.features[[name]]).squeeze()

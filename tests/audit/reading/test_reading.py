@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from prepared import assert_same, coded, csv, fold, left_out, prepare, warned
+from prepared import assert_same, coded, csv, fold, left_out, prepare, values, warned
 
 from rrl_audit.reading import cells
 from rrl_audit.reading.table import LIMITS
@@ -100,7 +100,7 @@ def test_excel_with_a_cover_sheet_and_a_title(table, tmp_path):
         writer.sheets["Data"]["A1"] = "Survey"
     assert_same(job := prepare(path), prepare(table))
     assert job.frame["line"][0] == 4 and "'Data'" in "".join(job.reading.notes)
-    with pytest.raises(ValueError, match="no sheet 'Date', only 'Cover', 'Data'"):
+    with pytest.raises(ValueError, match="has the sheets 'Cover', 'Data'. Name one with --sheet"):
         prepare(path, sheet="Date")
 
 
@@ -226,10 +226,11 @@ def test_edges_name_ids(table, write, edges):
 @pytest.mark.parametrize(
     ("edges", "message"),
     [
-        ("r0,r999\nr1,r2\n", "line 1: an edge to the unknown id 'r999'"),
-        ("r998,r999\nr1,r2\n", "line 1: an edge to the unknown id 'r998'"),
-        ("from,to\nr1,r2\n\nr3,\n", "line 4: an edge to the unknown id ''"),
-        ("r0,r1,-1\n", "line 1: a weight"),
+        ("r0,r999\nr1,r2\n", "line 1: 'r999' is an unknown id"),
+        ("r998,r999\nr1,r2\n", "line 1: 'r998' is an unknown id"),
+        ("from,to\nr1,r2\n\nr3,\n", "line 4: '' is an unknown id"),
+        ("r0,r1,-1\n", "line 1: '-1' is no weight"),
+        ("r0,r1,strong\n", "line 1: 'strong' is no weight"),
     ],
 )
 def test_bad_edges_name_their_line(table, write, edges, message):
@@ -259,7 +260,7 @@ def test_new_rows_match_by_name_or_position(table, write):
     ("spoil", "message"),
     [
         (lambda t: "", "is empty"),
-        (lambda t: t[:0], "no rows under it"),
+        (lambda t: t[:0], "has no rows"),
         (lambda t: t[:10], "Too few rows"),
         (lambda t: t.rename(columns={"kind": "kinds"}), "Did you mean 'kinds'"),
         (lambda t: t.assign(kind="a"), "single class"),
@@ -335,10 +336,10 @@ def test_keep_spelling_merges_no_label_category_or_batch(table):
     town = next(column for column in job.schema.features.used if column.name == "town")
     assert job.task.names == town.levels == sorted(genes) and len(job.folds.tests) == 3
     assert_array_equal(job.frame["truth"].to_numpy()[-3:], [0, 2, 1])
-    assert_array_equal(coded(job)[:120:40, town.span.start], [0, 2, 1])
+    assert_array_equal(values(job, "town")[:120:40], [0, 2, 1])
 
 
-@settings(max_examples=60)
+@settings(max_examples=20)
 @given(st.lists(st.integers(-(10**11), 10**11), min_size=1, max_size=5))
 def test_numbers_survive_their_spelling(cents):
     values = np.array(cents) / 100

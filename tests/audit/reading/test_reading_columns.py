@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
+from audits import final_model
 from numpy.testing import assert_allclose, assert_array_equal
 from prepared import coded, csv, kinds, plain, prepare, values, warned
 
@@ -62,9 +63,9 @@ def test_ids_stay_as_they_were_typed(write):
     ids = ["1.0", "1", "a  b", "a b", "007", " c", "NA", "1e3", "e\u0301", *map(str, range(2, 73))]
     table = plain().assign(id=ids)
     for data in (table, write(table)):
-        job = prepare(data, id="id", edges=write("1.0,a b\n1,a  b\n", "edges.csv"))
-        assert job.frame["id"].tolist() == ids
-        assert job.graph.edges.tolist() == [[0, 3], [1, 2]]
+        assert prepare(data, id="id").frame["id"].tolist() == ids
+    with pytest.raises(ValueError, match="unique ids, but '1' repeats"):
+        prepare(table, id="id", edges=[("2", "3")])
 
 
 VECTORS = RNG.normal(size=(80, 3)).round(3)
@@ -238,7 +239,7 @@ def test_a_stored_model_reads_later_files_as_the_first(write, tmp_path):
     table = table.drop(columns=["a", "b", "balance"])
     options = {"decimal": ",", "missing": ["days=-1", "gone"], "keep_spelling": True}
     job = prepare(path := write(table), **options)
-    rrl.save(rrl.audit(path, "kind", **options).model, tmp_path / "model.rrl")
+    rrl.save(final_model(path, "kind", model="logistic", **options), tmp_path / "model.rrl")
     features = rrl.load(tmp_path / "model.rrl").schema.features
     reading = features.reading()
     assert features.frame(features.read(path, "new", reading), reading).equals(job.rows.features)

@@ -1,5 +1,6 @@
 """Lists of edges, as graph libraries and collections write them."""
 
+import numpy as np
 import pytest
 from prepared import plain, prepare
 
@@ -19,7 +20,9 @@ from prepared import plain, prepare
         ("relation,user,friend\nlikes,0,2\nknows,5,7\n", [1, 1]),
         ("Source,Target,Type,Id,Label,Weight\n0,2,Undirected,0,,3\n5,7,Undirected,1,,2\n", [3, 2]),
         (",0,1\n0,0,2\n1,5,7\n", [1, 1]),
-        ([(0, 2, {"weight": 3}), (5, 7, {})], [3, 1]),
+        ([(0, 2, 3), (5, 7, 1)], [3, 1]),
+        (np.array([[0, 5, 2, 7], [2, 7, 0, 5]]), [1, 1]),
+        ("0 2 1.5\n5 7 0.5\n", [1.5, 0.5]),
     ],
 )
 def test_edges_have_the_right_ends(write, edges, weights):
@@ -31,7 +34,7 @@ def test_edges_have_the_right_ends(write, edges, weights):
     ("edges", "message"),
     [
         ("e,p,q\n0,0,2\n1,5,7\n", "called source and target"),
-        ("".join(f"{k},{2 * k},{3 * k + 1}\n" for k in range(9)), "may number the edges"),
+        ("".join(f"{k},{2 * k},{3 * k + 1}\n" for k in range(9)), "needs a header"),
         ("%%MatrixMarket matrix coordinate real general\n9 9 1\n1 2 1\n", "Matrix Market"),
         ("graph [\n  node [\n    id 0\n  ]\n]\n", "GML"),
     ],

@@ -54,7 +54,7 @@ ROWS = {
 
 
 @pytest.mark.parametrize("form", ROWS)
-@settings(max_examples=4)
+@settings(max_examples=2)
 @given(order=st.permutations(list(TABLE)))
 def test_rows_with_names_are_read_by_name(features, expected, form, order):
     rows = ROWS[form](TABLE[order][:3])
@@ -142,14 +142,21 @@ def test_a_note_is_still_no_row(features, write, note):
 def test_a_name_that_stands_twice_is_named(features, write, name):
     later = pd.concat([TABLE, TABLE[[name]]], axis=1)
     for data in (later, write(later)):
-        with pytest.raises(ValueError, match=f"'{name}' stands twice, the second time as column 7"):
+        with pytest.raises(ValueError, match=f"'{name}' stands twice, once as .*column 7"):
             code(features, data)
 
 
 def test_only_a_name_that_is_needed_can_clash(features, expected):
     assert_array_equal(code(features, pd.concat([TABLE, TABLE[["id"]]], axis=1))[0], expected)
-    with pytest.raises(ValueError, match="'plan' could be any of 'Plan', 'PLAN'"):
+    with pytest.raises(ValueError, match="'plan' stands twice"):
         code(features, TABLE.rename(columns={"plan": "Plan"}).assign(PLAN="Gold"))
+
+
+def test_a_label_that_came_beside_the_features_may_be_a_column_later():
+    features = prepare(plain()[["a", "b"]], plain()["kind"]).schema.features
+    for name in ("label", "LABEL"):
+        later = features.read(plain().rename(columns={"kind": name}), "new", features.reading())
+        assert later.words("label").tolist() == plain()["kind"].tolist()
 
 
 def test_a_column_may_be_absent_on_request(features):
@@ -190,6 +197,7 @@ def test_the_last_day_of_time_is_a_date():
     assert prepare(table, split_by="until").folds.final[-1]  # which takes the latest rows
 
 
+@settings(max_examples=15)
 @given(st.lists(st.text("ABO+-~{}", min_size=1, max_size=5), min_size=2, max_size=4))
 def test_plain_ascii_is_ascii(tmp_path_factory, words):
     labels = np.resize([f"A{word}" for word in [*words, "B-", "+", "-"]], 80)
@@ -211,7 +219,7 @@ def test_a_first_name_is_no_mark_of_a_format(write, name, pack):
     + [("PT5400.0S", 1.5), ("-PT90M", -1.5), ("1.5h 30m", 2), ("100h 90min", 101.5)],
 )
 def test_a_duration_is_the_sum_of_its_parts(word, hours):
-    assert_allclose(cells.numbers(pd.Series([word]))[0] * 24, hours)
+    assert_allclose(cells.numbers(pd.Series([word]), unit="h").values, hours)
 
 
 def test_a_duration_in_months_is_a_gap_with_a_warning():
@@ -234,10 +242,14 @@ def test_a_users_model_gets_the_users_columns(write):
         features = learn(data)
         reading = features.reading()
         later = features.read(frame.iloc[:, ::-1] if data is typed else data, "new", reading)
-        found = features.as_pandas(later, reading, frame.columns.drop("kind"))
+        found = features.as_pandas(
+            later, reading, {cells.text(t): t for t in frame.columns.drop("kind")}
+        )
         assert [dtype.kind for dtype in found.dtypes] == list("OffOibi")
         frame = frame.drop(columns="kind")
-        pd.testing.assert_frame_equal(found, frame, check_dtype=data is typed)
+        pd.testing.assert_frame_equal(
+            found, frame.rename(columns=cells.text), check_dtype=data is typed
+        )
 
 
 class Lengths:

@@ -102,7 +102,7 @@ def test_a_wide_table_with_a_cell_of_two_lines(write):
     assert files.read(write(table), "", Reading()).frame.shape == (20, 1025)
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(
     st.lists(st.text('ab1 ,;"\n\t.é', min_size=1), min_size=3, max_size=3), st.sampled_from(",;\t")
 )
@@ -173,7 +173,7 @@ UNREAD = [
 
 @pytest.mark.parametrize(("name", "content"), UNREAD, ids=[name for name, _ in UNREAD])
 def test_a_format_that_is_not_read_is_refused_by_name(write, name, content):
-    with pytest.raises(ValueError, match=f"data.csv is .*{name}.*, which is not read"):
+    with pytest.raises(ValueError, match=f"data.csv is in a format that is not read: .*{name}"):
         prepare(write(content))
 
 

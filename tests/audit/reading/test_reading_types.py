@@ -43,7 +43,8 @@ class Read:
     def own(self, data=None, titles=None):
         read = (self.table, self.reading) if data is None else self.later(data)
         own = [self.columns[name].title for name in self.features.unlabeled]
-        return self.features.as_pandas(*read, titles or own)
+        titles = {title.strip(): title for title in titles or own}
+        return self.features.as_pandas(*read, titles).rename(columns=titles)
 
 
 def with_x(values, form="{}"):
@@ -89,7 +90,7 @@ def test_whole_numbers_that_never_repeat_are_doubted_and_can_be_called_numbers()
     for name in ("Unnamed: 0", "customer_id", "X"):
         index = Read(table.rename(columns={"income": name})).features.columns[0]
         assert index.kind == "identifier" and not index.doubt
-    with pytest.raises(ValueError, match="'x' must hold numbers, but holds 'no'"):
+    with pytest.raises(ValueError, match="'x', line 1, .*: 'no' is no number"):
         Read(with_x(plain()["kind"]), {"x": "number"})
 
 
@@ -107,7 +108,7 @@ def test_an_identifier_that_repeats_is_doubted(write, form):
 @pytest.mark.parametrize("every", [2, 20])
 def test_mixed_units_are_refused(forms, every):
     table = with_x(forms[i % every == 0].format(x) for i, x in enumerate(AMOUNTS))
-    with pytest.raises(ValueError, match="'x' mixes units, as in .* --category x or --ignore x"):
+    with pytest.raises(ValueError, match="'x', .* not in the column's unit.*--category"):
         Read(table)
     assert "x" not in Read(table, {"x": "ignored"}).frame
 
@@ -126,7 +127,7 @@ def test_a_few_values_in_several_units_are_a_category(words):
 @pytest.mark.parametrize("rows", [1, 80])
 def test_another_unit_in_a_later_table_is_refused(write, first, later, rows):
     read = Read(with_x(AMOUNTS, first))
-    with pytest.raises(ValueError, match="'x' holds .* in the audit"):
+    with pytest.raises(ValueError, match="'x', line 2.* is not in the column's unit"):
         read.later_frame(write(with_x(AMOUNTS, later)[:rows]))
 
 
@@ -168,12 +169,12 @@ def test_a_clock_of_two_parts_is_refused_beside_other_times_until_told():
     short = long.assign(x=long["x"].str[:5])
     for first, later in ((long, short), (short, long)):
         read = Read(first)
-        with pytest.raises(ValueError, match="--clock h:mm"):
+        with pytest.raises(ValueError, match="pass --clock"):
             read.later_frame(later)
         assert_allclose(read.later_frame(later, clock="h:mm")["x"], read.frame["x"])
         assert_allclose(Read(first, clock="h:mm").later_frame(later)["x"], read.frame["x"])
     race = with_x(f"{m // 60}:{m % 60:02}:30".removeprefix("0:") for m in MINUTES)
-    with pytest.raises(ValueError, match="--clock m:ss"):
+    with pytest.raises(ValueError, match="pass --clock"):
         Read(race)
     assert_allclose(Read(race, clock="m:ss").frame["x"] * 1440, MINUTES + 0.5)
 
@@ -291,7 +292,7 @@ def test_a_label_may_be_a_number(write, form):
     assert "line 3: 'on request'" in read.reading.warnings[-1]
     late = files.read(write("id;value\nr1;1.200,50\n", "late.csv"), "", reading := Reading())
     assert read.features.values(late, "value", reading).tolist() == [1200.5]
-    with pytest.raises(ValueError, match="'id' must hold numbers"):
+    with pytest.raises(ValueError, match="'id', line 2: 'r1' is no number"):
         read.features.values(late, "id", reading)
 
 
@@ -345,6 +346,6 @@ def test_several_sheets_with_the_label_are_refused_until_one_is_named(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "book.xlsx", engine="openpyxl") as writer:
         plain(30).to_excel(writer, sheet_name="May", index=False)
         plain(40).to_excel(writer, sheet_name="June", index=False)
-    with pytest.raises(ValueError, match="several tables, among 'May', 'June'. Pass --sheet"):
+    with pytest.raises(ValueError, match="the sheets 'May', 'June'. Name one with --sheet"):
         Read(path)
     assert len(Read(path, sheet="June").frame) == 40
