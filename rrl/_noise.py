@@ -18,9 +18,9 @@ def level_log_densities(squares: Array, variances: Array, levels: Array) -> Arra
     Like every density of the signal's model, it leaves out the constant ½ log 2π of each cell.
     """
     slopes, intercepts = _level_terms(*(a.astype(float).tobytes() for a in (variances, levels)))
-    found = slopes @ squares.T
-    found += intercepts
-    return found
+    densities = slopes @ squares.T
+    densities += intercepts
+    return densities
 
 
 @lru_cache(maxsize=8)  # for one row, these take longer than the densities

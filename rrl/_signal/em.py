@@ -9,7 +9,7 @@ from rrl._signal.likelihood import evaluate
 from rrl._signal.mixture import Rows, cluster_classes, fit_mixture
 from rrl._signal.spectrum import LARGE_SAMPLE, SAMPLE
 
-GAP_ROUNDS = 3  # One is too few when most cells are missing.
+GAP_ROUNDS = 3  # over the missing cells; one is too few when most are missing
 CATEGORY_ROUNDS = 25  # that fit the components of a table to its categories too
 
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 from rrl._checks import Array
 from rrl._columns import MIN_ROWS
-from rrl._signal.spectrum import FEW_ROWS
+from rrl._signal.spectrum import FEW_ROWS, SAMPLE
 
 LARGEST = 1e50  # in standard units, so that squares stay finite
 MIN_RANGE = 4  # deviations, which any column may reach although its training rows do not
@@ -94,12 +94,13 @@ def wild_in_training(X: Array, y: Array) -> Array:
     A mostly constant column says little about its own scale, so it is held against the typical
     column too. If it is constant but for those cells, they must hold one value or be two at most.
     """
-    distances = pd.DataFrame(X) - pd.DataFrame(X).median()
-    distances = distances.abs()
-    ordinary = distances.quantile(1 - WILD_SHARE, interpolation="lower")
+    sample = pd.DataFrame(X[:: 1 + len(X) // SAMPLE])
+    medians = sample.quantile(0.5, interpolation="lower")
+    ordinary = abs(sample - medians).quantile(1 - WILD_SHARE, interpolation="lower")
     typical = np.median(ordinary[ordinary > 0].tolist() or np.inf)
     cells = []
-    for j, column in enumerate(distances.to_numpy().T):
+    for j, median in enumerate(medians):
+        column = np.abs(X[:, j] - median)
         seen = column >= 0
         if (n := seen.sum()) < FEW_ROWS:
             continue

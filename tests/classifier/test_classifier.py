@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits, load_wine
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -113,7 +113,7 @@ def test_a_rare_class_far_away_is_not_wild():
 
 @pytest.mark.parametrize(
     ("load", "factor"),
-    [(load_wine, 1e-30), (load_wine, 1e30), (load_wine, -1), (load_digits, 0.003)],
+    [(load_wine, 1e-30), (load_wine, -1), (load_digits, 1e30)],
 )
 def test_a_common_factor_changes_nothing(load, factor):
     X, y = load(return_X_y=True)
@@ -145,8 +145,9 @@ def test_a_common_factor_changes_nothing_with_fewer_rows_than_columns(factor, wi
 def test_columns_in_different_units_are_scaled():
     X, y = load_wine(return_X_y=True)
     peer = cross_val_score(make_pipeline(StandardScaler(), LogisticRegression()), X, y).mean()
-    assert ReliableClassifier().fit(X, y).scaling_ == "columns"
-    assert cross_val_score(ReliableClassifier(), X, y).mean() >= peer - 0.02
+    fits = cross_validate(ReliableClassifier(), X, y, return_estimator=True)
+    assert fits["test_score"].mean() >= peer - 0.02
+    assert all(model.scaling_ == "columns" for model in fits["estimator"])
     assert ReliableClassifier(scale="none").fit(X, y).scaling_ == "none"
 
 

@@ -73,13 +73,13 @@ def causal(request):
     B[edges[:, 1], edges[:, 0]] = rng.uniform(0.5, 1, len(edges)) * rng.choice([-1, 1], len(edges))
     effects, y = np.linalg.inv(np.eye(20) - B), rng.integers(3, size=n + 600)
     X = rng.normal(0.6 * rng.normal(size=(3, 20))[y]) @ effects.T
-    return edges, effects, (X[:n], y[:n]), (X[n:], y[n:])
+    return edges, effects, (X[:n], y[:n]), (X[n:], y[n:]), ReliableClassifier().fit(X[:n], y[:n])
 
 
 def test_a_changed_mechanism_is_named_and_told_from_a_broken_sensor(causal):
-    edges, effects, train, (X, y) = causal
+    edges, effects, train, (X, y), plain = causal
     model = ReliableClassifier(causal_graph=CausalGraph(edges, 20)).fit(*train)
-    plain, column = ReliableClassifier().fit(*train), np.arange(600) % 20
+    column = np.arange(600) % 20
     moved = X + 6 * effects.T[column]
     assert model.causal_trust_ >= 0.75 and np.mean(model.diagnose(moved).cause == column) > 0.8
     assert model.score(moved, y) > plain.score(moved, y) + 0.05
@@ -96,11 +96,10 @@ def test_a_changed_mechanism_is_named_and_told_from_a_broken_sensor(causal):
 
 
 def test_a_wrong_causal_graph_changes_nothing(causal):
-    edges, effects, train, (X, _) = causal
+    edges, effects, train, (X, _), plain = causal
     wrong = CausalGraph(np.random.default_rng(1).permutation(20)[edges], 20)
     model, moved = ReliableClassifier(causal_graph=wrong).fit(*train), X + 6 * effects[:, 3]
     assert model.causal_trust_ == 0 and (model.diagnose(moved).cause == -1).all()
-    plain = ReliableClassifier().fit(*train)
     np.testing.assert_allclose(model.predict_proba(moved), plain.predict_proba(moved), atol=1e-9)
 
 
