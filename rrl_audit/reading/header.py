@@ -42,7 +42,10 @@ def find_header(rows: list[Row], reading: Reading) -> range:
         above_numbers = {word.casefold() for word, below in pairs if NUMERAL.fullmatch(below)}
         return bool(n_expected[i] or not likeness[i] and above_numbers - cells.MISSING)
 
-    top = max(candidates, key=lambda i: (n_expected[i], len({"", *rows[i]})), default=top)
+    def promise(i: int) -> tuple[int, bool, int]:
+        return n_expected[i], i < data, len({"", *rows[i]})
+
+    top = max(candidates, key=promise, default=top)
     end = top + 1
     while end < data and continues_header(end):
         end += 1

@@ -143,14 +143,14 @@ def _is_footer(row: Row, early: list[Row], previous: Row) -> bool:
     """Whether a last row holds totals or a remark, to judge by the `early` rows.
 
     A lone text is a remark if its row is short, or if it has more words than any text in its
-    column, as an id such as c159 has not.
+    column. But an id such as c159, which differs from others only by its digits, is none.
     """
     first, *rest = filter(str.strip, row)
     j = row.index(first)
     column = [other[j] for other in [*early, previous] if j < len(other)]
     if _TOTAL.fullmatch(first.strip()):
         return first not in column  # or else it is a class, such as "average"
-    if rest or NUMERAL.fullmatch(first):
+    if rest or NUMERAL.fullmatch(first) or cells.shape(first) in map(cells.shape, column[:-1]):
         return False
     lengths = [len(cell.split()) for cell in column[:-1] if not NUMERAL.fullmatch(cell)]
     is_wordy = len(row) > 2 and len(first.split()) > max(lengths, default=0)

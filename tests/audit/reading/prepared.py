@@ -28,7 +28,15 @@ def coded(job):
     return matrix(job.rows.features)
 
 
-def assert_same(job, clean):
+_CLEAN = {}
+
+
+def assert_same(job, frame):
+    """That a job has the matrix, labels and folds of a clean DataFrame, which is prepared once."""
+    key = frame.to_csv()
+    if key not in _CLEAN:
+        _CLEAN[key] = prepare(frame)
+    clean = _CLEAN[key]
     assert_allclose(coded(job), coded(clean), rtol=1e-6)
     assert_array_equal(job.y, clean.y)
     assert_array_equal(job.folds.tests, clean.folds.tests)

@@ -58,7 +58,7 @@ SAVED = {
 
 @pytest.mark.parametrize("way", SAVED)
 def test_a_saved_table_reads_as_the_clean_one(table, write, way):
-    assert_same(prepare(write(SAVED[way](table))), prepare(table))
+    assert_same(prepare(write(SAVED[way](table))), table)
 
 
 @pytest.mark.parametrize("mark", ".,")
@@ -98,7 +98,7 @@ def test_excel_with_a_cover_sheet_and_a_title(table, tmp_path):
         pd.DataFrame({"About": ["our survey"]}).to_excel(writer, sheet_name="Cover")
         table.to_excel(writer, sheet_name="Data", index=False, startrow=2)
         writer.sheets["Data"]["A1"] = "Survey"
-    assert_same(job := prepare(path), prepare(table))
+    assert_same(job := prepare(path), table)
     assert job.frame["line"][0] == 4 and "'Data'" in "".join(job.reading.notes)
     with pytest.raises(ValueError, match="has the sheets 'Cover', 'Data'. Name one with --sheet"):
         prepare(path, sheet="Date")
@@ -139,12 +139,16 @@ def test_a_missing_extra_is_named(table, tmp_path, monkeypatch, module, extra):
 
 def test_a_missing_header_is_detected(table, write):
     path = write(csv(table, header=False))
-    assert_same(prepare(path, "6"), prepare(table))
+    assert_same(prepare(path, "6"), table)
     assert len(prepare(path, 6, header=True).y) == 119
     assert len(prepare(write(table), 6, header=False).y) == 121
     assert len(prepare(write(csv(table[["town", "kind"]], header=False)), 2).y) == 120
     assert len(prepare(write(table[["town", "kind"]]), 2).y) == 120
     assert len(prepare(write(table.set_axis(range(6), axis=1)), "5").y) == 120
+
+
+def test_a_class_that_is_called_as_the_label_is_no_header(table, write):
+    assert len(prepare(write(table.assign(kind=["kind", "other"] * 60).to_csv())).y) == 120
 
 
 def test_a_class_called_average_is_no_row_of_totals(table, write):
@@ -314,7 +318,7 @@ def test_an_unclear_number_among_both_decimal_marks_is_refused(table, write):
     path = write(csv(mixed, sep=";"))
     with pytest.raises(ValueError, match="Pass --decimal"):
         prepare(path)
-    assert_same(prepare(path, decimal=","), prepare(table))
+    assert_same(prepare(path, decimal=","), table)
 
 
 def test_codes_that_differ_by_case_are_different_classes(table):

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 from openpyxl import Workbook
 from prepared import assert_same, coded, kinds, plain, prepare, values, warned
 
-from rrl_audit.reading.table import LIMITS
+from rrl_audit.reading import files
+from rrl_audit.reading.table import LIMITS, Reading
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def test_cells_that_are_merged_down_repeat_their_value(tmp_path):
 )
 def test_a_header_of_two_rows(sheet, header, merged, names):
     job = prepare(sheet(header, plain(), merged))
-    assert_same(job, prepare(plain()))
+    assert_same(job, plain())
     assert list(kinds(job)) == [*names, "kind"]
 
 
@@ -57,7 +58,7 @@ def test_columns_of_two_levels_as_pandas_saves_them(tmp_path, write, index):
     table = plain().set_axis(levels, axis=1).rename_axis(index)
     table.to_excel(path := tmp_path / "book.xlsx")
     for data in (path, write(table.to_csv())):
-        assert_same(job := prepare(data), prepare(plain()))
+        assert_same(job := prepare(data), plain())
         assert list(kinds(job))[1:] == ["a", "b", "kind"]
 
 
@@ -72,7 +73,7 @@ def test_headings_tell_repeated_names_apart(sheet):
 def test_excels_escapes_are_undone(sheet):
     table = plain()
     table.loc[1, "kind"] = "yes_x000D_"
-    assert_same(prepare(sheet([[*table]], table)), prepare(plain()))
+    assert_same(prepare(sheet([[*table]], table)), plain())
 
 
 @pytest.mark.parametrize("state", ["hidden", "veryHidden"])
@@ -150,7 +151,7 @@ def test_parquet_counts_at_its_expanded_size(tmp_path, monkeypatch, column, opti
     table = pa.Table.from_pandas(plain(200)).append_column("note", column)
     pq.write_table(table, path := tmp_path / "a.parquet", **options)
     monkeypatch.setitem(LIMITS, "bytes", 3_000_000)
-    assert len(prepare(path).y) == 200
+    assert len(files.read(path, "", Reading()).frame) == 200
     monkeypatch.setitem(LIMITS, "bytes", 1_000_000)
     with pytest.raises(ValueError, match="past the limit of 1,000,000 bytes"):
         prepare(path)

@@ -52,11 +52,12 @@ def test_measured_whole_numbers_are_features(span):
     assert len(prepare(table, SAMPLE["kind"]).schema.features.used) == 30
 
 
-@pytest.mark.parametrize("dtype", [str, "string", object, "int64"])
-def test_long_ids_are_no_amounts(write, dtype):
-    table = plain().assign(account=pd.Series(RNG.integers(0, 10**18, 80)).astype(dtype))
-    assert kinds(prepare(table))["account"] == kinds(prepare(write(table)))["account"]
-    assert kinds(prepare(table))["account"] == "identifier"
+def test_long_ids_are_no_amounts(write):
+    accounts = pd.Series(RNG.integers(0, 10**18, 80))
+    columns = {dtype: accounts.astype(dtype) for dtype in ("str", "string", "object", "int64")}
+    table = plain().assign(**columns)
+    for kind_of in map(kinds, map(prepare, (table, write(table)))):
+        assert {kind_of[name] for name in columns} == {"identifier"}
 
 
 def test_ids_stay_as_they_were_typed(write):
@@ -71,27 +72,28 @@ def test_ids_stay_as_they_were_typed(write):
 VECTORS = RNG.normal(size=(80, 3)).round(3)
 
 
-@pytest.mark.parametrize(
-    "form",
-    [
-        "[np.float32({}), np.float32({}), np.float32({})]",
-        "tensor([{}, {}, {}])",
-        "tensor([[{}, {},\n {}]], device='cuda:0', grad_fn=<AddBackward0>)",
-        "[tensor({}), tensor({}), tensor({})]",
-        "array([{}, {}, {}], dtype=float32)",
-        "tf.Tensor([{} {} {}], shape=(3,), dtype=float32)",
-        "DenseVector([{}, {}, {}])",
-        "(3,[0,1,2],[{},{},{}])",
-        "c({}, {}, {})",
-        "{} {} {}",
-        "({}, {}, {})",
-        "{{{},{},{}}}",
-        "['{}', '{}', '{}']",
-    ],
-)
-def test_embeddings_as_libraries_print_them(write, form):
-    table = plain()[["kind"]].assign(v=[form.format(*row) for row in VECTORS])
-    assert_allclose(coded(prepare(write(table))), VECTORS)
+PRINTED = [
+    "[np.float32({}), np.float32({}), np.float32({})]",
+    "tensor([{}, {}, {}])",
+    "tensor([[{}, {},\n {}]], device='cuda:0', grad_fn=<AddBackward0>)",
+    "[tensor({}), tensor({}), tensor({})]",
+    "array([{}, {}, {}], dtype=float32)",
+    "tf.Tensor([{} {} {}], shape=(3,), dtype=float32)",
+    "DenseVector([{}, {}, {}])",
+    "(3,[0,1,2],[{},{},{}])",
+    "c({}, {}, {})",
+    "{} {} {}",
+    "({}, {}, {})",
+    "{{{},{},{}}}",
+    "['{}', '{}', '{}']",
+]
+
+
+def test_embeddings_as_libraries_print_them(write):
+    columns = {f"v{k}": [form.format(*row) for row in VECTORS] for k, form in enumerate(PRINTED)}
+    features = prepare(write(plain()[["kind"]].assign(**columns))).rows.features
+    for name, form in zip(columns, PRINTED, strict=True):
+        assert_allclose(features.filter(like=f"{name}["), VECTORS, err_msg=form)
 
 
 @pytest.mark.parametrize("form", ["[{} {} ... {}]", "tensor([{}, {},  ..., {}])", "[{}, {}, {}"])
@@ -102,13 +104,16 @@ def test_a_shortened_embedding_is_named(write, form):
         prepare(write(table[["v", "kind"]]))
 
 
-@pytest.mark.parametrize("right", [True, False])
-@pytest.mark.parametrize("bins", [[-np.inf, 0, np.inf], [-9, -1, 0, 1, 9]])
-def test_bins_are_categories(write, bins, right):
-    table = plain().assign(bin=pd.cut(plain()["a"], bins, right=right))
-    for data in (table, write(table)):
-        assert kinds(job := prepare(data))["bin"] == "category"
-        assert len(set(values(job, "bin"))) == len(bins) - 1
+def test_bins_are_categories(write):
+    columns = {
+        f"{bins} {right}": pd.cut(plain()["a"], bins, right=right)
+        for bins in ([-np.inf, 0, np.inf], [-9, -1, 0, 1, 9])
+        for right in (True, False)
+    }
+    table = plain().assign(**columns)
+    for job in map(prepare, (table, write(table))):
+        assert {kinds(job)[name] for name in columns} == {"category"}
+        assert [len(set(values(job, name))) for name in columns] == [2, 2, 4, 4]
 
 
 AMOUNTS = RNG.uniform(1000, 9000, 80).round(2)
@@ -128,31 +133,31 @@ def test_amounts_lose_their_unit(write, marks):
         assert_allclose(values(job, f"x{k}"), [*AMOUNTS, AMOUNTS[0]], err_msg=form)
 
 
-@pytest.mark.parametrize("form", ["P{}", "Room {}", "{}-A7", "10.0.{}.1", "{} Jan 2024"])
-def test_codes_with_digits_are_no_amounts(form):
-    table = plain().assign(x=[form.format(int(x)) for x in AMOUNTS])
-    assert kinds(prepare(table))["x"] == "identifier"
+def test_codes_with_digits_are_no_amounts():
+    forms = ["P{}", "Room {}", "{}-A7", "10.0.{}.1", "{} Jan 2024"]
+    kind_of = kinds(
+        prepare(plain().assign(**{f: [f.format(int(x)) for x in AMOUNTS] for f in forms}))
+    )
+    assert {kind_of[form] for form in forms} == {"identifier"}
 
 
 SECONDS = RNG.integers(0, 3600, 80)
 SPANS = pd.to_timedelta(SECONDS, "s")
 
 
-@pytest.mark.parametrize(
-    "column",
-    [
-        SPANS,
-        (pd.Timestamp(0) + SPANS).time,
-        [f"00:{s // 60:02}:{s % 60:02}" for s in SECONDS],
-        [f"{s // 60}m {s % 60}s" for s in SECONDS],
-        (pd.Timestamp(0) + SPANS).strftime("%I:%M:%S %p"),
-        [span.isoformat() for span in SPANS],
-    ],
-)
-def test_durations_are_numbers(write, column):
-    table = plain().assign(x=column)
-    for data in (table, write(table)):
-        assert_allclose(values(prepare(data), "x") * 86_400, SECONDS)
+def test_durations_are_numbers(write):
+    columns = {
+        "timedelta": SPANS,
+        "time": (pd.Timestamp(0) + SPANS).time,
+        "clock": [f"00:{s // 60:02}:{s % 60:02}" for s in SECONDS],
+        "spelled": [f"{s // 60}m {s % 60}s" for s in SECONDS],
+        "noon": (pd.Timestamp(0) + SPANS).strftime("%I:%M:%S %p"),
+        "iso": [span.isoformat() for span in SPANS],
+    }
+    table = plain().assign(**columns)
+    for job in map(prepare, (table, write(table))):
+        for name in columns:
+            assert_allclose(values(job, name) * 86_400, SECONDS, err_msg=name)
 
 
 def test_durations_of_whole_or_negative_days(write):

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from prepared import plain, prepare
+
+from rrl_audit.reading.edges import read_graph
+from rrl_audit.reading.table import Reading
 
 
 @pytest.mark.parametrize(
@@ -26,7 +28,7 @@ from prepared import plain, prepare
     ],
 )
 def test_edges_have_the_right_ends(write, edges, weights):
-    graph = prepare(plain(), edges=write(edges) if isinstance(edges, str) else edges).graph
+    graph = read_graph(write(edges) if isinstance(edges, str) else edges, None, 80, Reading())
     assert graph.edges.tolist() == [[0, 2], [5, 7]] and graph.weights.tolist() == weights
 
 
@@ -41,4 +43,4 @@ def test_edges_have_the_right_ends(write, edges, weights):
 )
 def test_unclear_edges_are_refused(write, edges, message):
     with pytest.raises(ValueError, match=message):
-        prepare(plain(), edges=write(edges))
+        read_graph(write(edges), None, 80, Reading())

@@ -210,7 +210,8 @@ def test_plain_ascii_is_ascii(tmp_path_factory, words):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_first_name_is_no_mark_of_a_format(write, name, pack):
     table = plain().rename(columns={"a": name})
-    assert kinds(prepare(write(pack(csv(table).encode()))))[name] == "number"
+    read = files.read(write(pack(csv(table).encode())), "", Reading())
+    assert_array_equal(read.frame[name], table[name])
 
 
 @pytest.mark.parametrize(

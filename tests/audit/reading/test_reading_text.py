@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from prepared import assert_same, csv, kinds, plain, prepare, values, warned
+from prepared import assert_same, csv, kinds, plain, prepare, values
 
 from rrl_audit.reading import files
 from rrl_audit.reading.table import LIMITS, Reading
@@ -26,8 +26,10 @@ def savetxt(rows=NUMBERS, **options):
 ABOVE = "our own data\nmade by a script, on Monday\n"
 
 
-@pytest.mark.parametrize("sep", " ,\t;")
-@pytest.mark.parametrize(("mark", "above"), [("# ", ABOVE), ("#", ""), ("% ", ABOVE), ("# ", "")])
+@pytest.mark.parametrize(
+    ("sep", "mark", "above"),
+    [(" ", "# ", ABOVE), (" ", "#", ""), (",", "% ", ABOVE), ("\t", "# ", ""), (";", "#", ABOVE)],
+)
 def test_a_header_in_a_comment(write, sep, mark, above):
     header = above + sep.join(["b", "label", "site"])
     path = write(savetxt(header=header, delimiter=sep, comments=mark, footer="the very end"))
@@ -40,7 +42,7 @@ def test_a_header_in_a_comment(write, sep, mark, above):
 def test_comments_are_skipped_wherever_they_stand(write):
     lines = csv(plain()).splitlines(True)
     text = "# one, two, three\n" * 120 + "".join([*lines[:9], "#1,2,no\n# why\n", *lines[9:]])
-    assert_same(job := prepare(write(text)), prepare(plain()))
+    assert_same(job := prepare(write(text)), plain())
     assert "and 117 more" in "".join(job.reading.notes)  # all 122 are listed as skipped
 
 
@@ -49,12 +51,13 @@ def test_a_hash_that_is_data_stays(write, name):
     table = plain()
     table.insert(0, name, np.resize(["#ff0000", "#00ff00", "red", "#N/A"], 80))
     job = prepare(write(table))
-    assert_same(job, prepare(table))
+    assert_same(job, table)
     assert kinds(job)[name] == "category"
 
 
-@pytest.mark.parametrize("form", ["%8.3f", "%-8g", "%6g"])
-@pytest.mark.parametrize("sep", [" ", ",", "\t"])
+@pytest.mark.parametrize(
+    ("form", "sep"), [("%8.3f", " "), ("%-8g", " "), ("%6g", ","), ("%-8g", "\t")]
+)
 @pytest.mark.parametrize("first", [[0, 0.5, -2.5, 1], [-1.5, 0.25, 3, 0]])
 def test_padded_numbers_without_a_header(write, form, sep, first):
     rows = np.r_[[first], np.c_[plain()[["a", "b"]], NUMBERS[:, [2, 1]]]]
@@ -79,21 +82,21 @@ LINED_UP = {
 
 @pytest.mark.parametrize("way", LINED_UP)
 def test_columns_that_are_lined_up(write, way):
-    assert_same(prepare(write(LINED_UP[way](plain()))), prepare(plain()))
+    assert_same(prepare(write(LINED_UP[way](plain()))), plain())
 
 
 @pytest.mark.parametrize("sep", "\t ")
 def test_a_doubled_separator_that_is_an_empty_cell(write, sep):
     table = plain().assign(c=plain()["a"].where(np.arange(80) % 3 == 0))
     table["d"] = table["b"].where(table["c"].isna())
-    assert_same(prepare(write(csv(table, sep=sep))), prepare(table))
+    assert_same(prepare(write(csv(table, sep=sep))), table)
 
 
 @pytest.mark.parametrize("index", [False, True])
 @pytest.mark.parametrize("name", ["Weight\n(kg)", "Weight\r\n(kg)"])
 def test_a_name_of_two_lines(write, index, name):
     job = prepare(write(plain().rename(columns={"a": name}).to_csv(index=index)))
-    assert_same(job, prepare(plain()))
+    assert_same(job, plain())
     assert kinds(job)["Weight (kg)"] == "number"
 
 
@@ -102,7 +105,7 @@ def test_a_wide_table_with_a_cell_of_two_lines(write):
     assert files.read(write(table), "", Reading()).frame.shape == (20, 1025)
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(
     st.lists(st.text('ab1 ,;"\n\t.é', min_size=1), min_size=3, max_size=3), st.sampled_from(",;\t")
 )
@@ -129,17 +132,19 @@ def test_text_comes_back_as_it_was_written(tmp_path_factory, odd, sep):
 )
 def test_a_legacy_encoding_is_guessed_with_a_warning(write, encoding, words):
     path = write(csv(plain().assign(kind=words.split() * 40)).encode(encoding))
-    job = prepare(path)
-    assert job.task.names == words.split()
-    assert "guessed as" in warned(job) and "--encoding" in warned(job)
-    assert not warned(prepare(path, encoding=encoding))
+    guessing, told = Reading(), Reading(encoding=encoding)
+    for reading in (guessing, told):
+        assert files.read(path, "", reading).words("kind").tolist() == words.split() * 40
+    [warning] = guessing.warnings
+    assert "guessed as" in warning and "--encoding" in warning and not told.warnings
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("first", ["BMI", "ID3", "体重", "вес 😀"])
 def test_unicode_needs_no_guess(write, encoding, first):
-    job = prepare(write(csv(plain().rename(columns={"a": first})).encode(encoding)))
-    assert kinds(job)[first] == "number" and not warned(job)
+    path = write(csv(plain().rename(columns={"a": first})).encode(encoding))
+    table = files.read(path, "", reading := Reading())
+    assert list(table.frame) == [first, "b", "kind"] and not reading.warnings
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])

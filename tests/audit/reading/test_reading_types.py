@@ -124,11 +124,11 @@ def test_a_few_values_in_several_units_are_a_category(words):
     [("{} kg", "{} lb"), ("${}", "{} €"), ("{}%", "{}"), ("{}", "{}%"), ("{}", "{} lb")]
     + [("{}k", "{}M")],
 )
-@pytest.mark.parametrize("rows", [1, 80])
-def test_another_unit_in_a_later_table_is_refused(write, first, later, rows):
+def test_another_unit_in_a_later_table_is_refused(write, first, later):
     read = Read(with_x(AMOUNTS, first))
-    with pytest.raises(ValueError, match="'x', line 2.* is not in the column's unit"):
-        read.later_frame(write(with_x(AMOUNTS, later)[:rows]))
+    for rows in (1, 80):
+        with pytest.raises(ValueError, match="'x', line 2.* is not in the column's unit"):
+            read.later_frame(write(with_x(AMOUNTS, later)[:rows]))
 
 
 @pytest.mark.parametrize(
