@@ -84,7 +84,7 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
         The pooled spread of the numbers in the mixture's components, in the units of `encode`.
     graph_trust_ : float
         The weight of a typical row's neighbours against its own, at most 32. 0 means the graph is
-        ignored.
+        ignored. It is 1 if the graph helps without fusion.
     graph_scores_ : dict or None
         Held-out accuracy ``"with"`` and ``"without"`` the graph, if `fit` had one. The first is a
         little optimistic, as the same rows chose the trust. They are NaN with one label a class.
@@ -151,8 +151,8 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
 
         Only the ratios of `sample_weight` matter, and a row of weight 0 counts as unlabelled. With
         a `graph` over all the rows, unlabelled ones take part as neighbours. The graph is trusted
-        only if it clearly improves the predictions for hidden labels. If the labelled rows are
-        clearly no random sample of it, the classes' shares are corrected.
+        only if it clearly improves the predictions for hidden labels. The classes' shares then
+        follow the whole graph, unless the rows have weights.
 
         `groups` names each row's subject, such as a customer. Its rows are held out together, so
         that probabilities and limits are set for subjects that the model has not seen.
