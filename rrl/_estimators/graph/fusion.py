@@ -3,6 +3,8 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from rrl._checks import Array
 from rrl._estimators.graph.labels import Labels
@@ -19,13 +21,13 @@ _FEW_COLUMNS = 8  # with fewer, a row's length carries much of its meaning, so t
 class Fusion(NamedTuple):
     """Smooths the rows, and evens out how smoothing shrinks them.
 
-    It shrinks the differences between classes, but not the mean of all rows. That is shrunk to
-    match, or a small change in it would outweigh them. Some rows shrink more than others, so those
-    longer than `knee` are brought to about one length.
+    It shrinks the differences between classes, but not the mean of a connected component. That is
+    shrunk to match, or a small change in it would outweigh them. Some rows shrink more than others,
+    so those longer than `knee` are brought to about one length.
     """
 
     strength: float = 0.0
-    shrinkage: float = 0.0  # the share of the mean that is removed
+    shrinkage: float = 0.0  # the share of a component's mean that is removed
     knee: float = np.inf
 
     @classmethod
@@ -49,9 +51,11 @@ class Fusion(NamedTuple):
         if self.strength:
             precision = views.nodes.precision + _CENTER_PRECISION
             links = self.strength * views.graph.adjacency()
-            mean = rows.sum(axis=0) / precision.sum()
+            n_components, component = connected_components(links, directed=False)
+            members = sparse.eye_array(n_components, format="csr")[component]
+            means = members.T @ rows / (members.T @ precision)[:, None]
             rows = smooth(rows / precision[:, None], precision, links, rough=True)
-            rows -= self.shrinkage * mean
+            rows -= members @ (self.shrinkage * means)
         return _shorten(rows, self.knee)
 
 

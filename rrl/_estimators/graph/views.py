@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from sklearn.preprocessing import normalize
@@ -107,12 +108,15 @@ class Views:
         # This matrix takes the mean over a node's neighbours.
         self.average = normalize(self.graph.adjacency(), "l1").astype(np.float32)
 
-        hops = [nodes.leading]
+    @cached_property
+    def means(self) -> list[Array]:
+        """Means over neighbours. They are made late, as the fusion needs the memory first."""
+        hops = [self.nodes.leading]
         for _ in range(_HOPS):
             hops.append(self.average @ hops[-1])
-        curved = self.average @ _relu_features(nodes.leading, model.row_projections)
+        curved = self.average @ _relu_features(hops[0], self.model.row_projections)
         degrees = np.log(self.graph.degrees() + 0.1)
-        self.means = [*hops[1:], curved, np.column_stack([degrees, self.average @ degrees])]
+        return [*hops[1:], curved, np.column_stack([degrees, self.average @ degrees])]
 
     def surroundings(self, nodes: Array | slice) -> list[Array]:
         """The neighbours' mean rows, random features and degrees, and features of those means."""
