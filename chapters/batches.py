@@ -431,8 +431,8 @@ assert theirs.low < forest_accuracy < theirs.high
 # (1 - u) \, \bar p - \delta \quad \text{to} \quad (1 - u) \, \bar p + u + \delta .
 # $$
 #
-# The margin $\delta$ covers the luck of the batch and of the calibration rows. It is wider after a repair,
-# and for a batch that is too small to check. The upper end is higher for another model's answers, as that
+# The margin $\delta$ covers the luck of the batch and of the calibration rows, and is wider after a repair.
+# In a batch of under 20 rows, which is too small to check, $u$ is at least $1 - n / 20$. The upper end is higher for another model's answers, as that
 # model may know what ours does not.
 #
 # The interval is no guarantee. It assumes that the model is {term}`calibrated` on the repaired rows.

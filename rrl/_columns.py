@@ -115,7 +115,7 @@ class Columns:
         if cells is None:
             cells = ~np.isclose(rows, self.read(X), rtol=0, atol=0, equal_nan=True)
         if _is_numeric(X) and not self.levels:
-            return np.where(cells, rows, X).astype(X.dtype if X.dtype.kind == "f" else float)
+            return np.where(cells, rows, X).astype(np.result_type(X, 1.0))
         positions = _frames.positions(X, self.names if self.named else None)
         changes = {}
         for j in np.flatnonzero(cells.any(axis=0)).tolist():

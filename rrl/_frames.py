@@ -79,11 +79,8 @@ def positions(X: Any, names: list[Any] | None) -> list[int] | None:
 
 def in_order(X: Any, names: list[Any] | None) -> Any:
     """A frame with just the columns `names`, in that order. Any other `X` stays as it is."""
-    if (columns := positions(X, names)) is None:
-        return X
-    if isinstance(X, pd.DataFrame):
-        return X.iloc[:, columns]
-    return nw.from_native(X)[:, columns].to_native()
+    columns = positions(X, names)
+    return nw.from_native(X)[:, columns].to_native() if columns else X
 
 
 def completed(X: Any, names: list[Any] | None) -> Any:
@@ -123,8 +120,7 @@ def holds(dtype: Any, values: Array) -> bool:
             stored = pd.Series(values).astype(dtype).to_numpy(dtype=object)
     except (TypeError, ValueError):
         return False
-    filled = pd.notna(values)
-    return np.array_equal(stored[pd.notna(stored)], values[filled])
+    return np.array_equal(stored[pd.notna(stored)], values[pd.notna(values)])
 
 
 def _series(cells: Any) -> pd.Series:

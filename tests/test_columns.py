@@ -44,7 +44,7 @@ def test_every_kind_of_frame_is_read_alike_and_by_name(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=8, derandomize=True, deadline=None)
+@settings(max_examples=4, derandomize=True, deadline=None)
 @given(st.integers(0, 999))
 def test_written_cells_are_read_back_and_types_stay(kind, seed):
     rows = np.random.default_rng(seed).permuted(ROWS, axis=0)

@@ -1,6 +1,8 @@
 """Assess a batch against a profile of healthy rows."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,9 +51,9 @@ class Assessment(NamedTuple):
         is_vague = notes and all(doubt.partner is None for doubt in self.doubts)
         if len(notes) > MANY or (is_vague and len(self.most_moved) == MANY):
             notes = ["Many columns have moved together, as they do when the source changes."]
-        for name in dict.fromkeys(new.column for new in self.new_levels):
-            levels = [repr(new.level) for new in self.new_levels if new.column == name]
-            notes.append(f"{title(name)} holds new or very rare values: {', '.join(levels)}.")
+        for name, group in groupby(self.new_levels, attrgetter("column")):
+            levels = ", ".join(repr(new.level) for new in group)
+            notes.append(f"{title(name)} holds new or very rare values: {levels}.")
         if self.n_tested and not self.judged:
             notes.append(f"Fewer than {LEAST_ROWS} different rows are too few to check.")
         return notes

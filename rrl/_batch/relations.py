@@ -16,6 +16,7 @@ from rrl._checks import Array
 
 RIDGE = 0.02  # added to the variances, as real columns are often exactly collinear
 MOST_SUSPECTS = 3  # groups or columns, besides those whose values are impossible
+SHORTLIST = 7  # of the columns that are tried in combination, as suspects or in a swap
 
 
 class Relations:
@@ -57,9 +58,7 @@ class Relations:
         # Columns that fail together vouch for each other, but their covariances change.
         changes = np.square(self.seen - self.usual) @ trusted
         changed = [changes[self.groups == group].max() for group in groups]
-        likely = groups[
-            np.unique(np.argsort(np.array([alone, changed]))[:, -2 * MOST_SUSPECTS - 1 :])
-        ]
+        likely = groups[np.unique(np.argsort(np.array([alone, changed]))[:, -SHORTLIST:])]
         most = min(MOST_SUSPECTS, len(groups) // 2)
         sets = [list(each) for size in range(most) for each in combinations(likely, size + 1)]
         merits = self.misfits(trusted, sets) - [EFFECT * len(each) for each in sets]

@@ -10,7 +10,7 @@ import pandas as pd
 from rrl._batch.column import EFFECT, EVIDENCE, MOST_LEFT, Candidate, Column
 from rrl._batch.faults import Fault
 from rrl._batch.profile import FEW, KNOTS, LEAST_ROWS
-from rrl._batch.relations import MOST_SUSPECTS, Relations
+from rrl._batch.relations import SHORTLIST, Relations
 from rrl._checks import Array
 
 MANY_GAPS = 0.2  # of the cells that are usually filled; healthy feeds lose fewer
@@ -98,7 +98,7 @@ def _likeliest(
         columns[j].predict(relations.posterior(j, trusted))
         best[j] = max(columns[j].candidates(), key=attrgetter("gain"))
     numbers = [j for j in best if np.ptp(columns[j].x) and not columns[j].levels]
-    for j, k in combinations(numbers[: 2 * MOST_SUSPECTS + 1], 2):
+    for j, k in combinations(numbers[:SHORTLIST], 2):
         one, other = _swap(columns[j], columns[k]), _swap(columns[k], columns[j])
         gain = one.gain + other.gain
         if one.fits and other.fits and gain + EVIDENCE > best[j].gain + best[k].gain:
