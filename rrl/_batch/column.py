@@ -41,7 +41,7 @@ class Column:
     def __init__(self, profile: Profile, j: int, cells: Array) -> None:
         columns = profile.columns
         self.name = columns.names[j]
-        self.levels = columns.levels.get(j)
+        self.levels = columns.levels.get(j, [])
         self.is_indicator = any(j in block for block in columns.blocks)
         self.knots = profile.quantiles[j]
         self.filled = ~np.isnan(cells)
@@ -173,8 +173,7 @@ class Column:
 
     def renames(self, unseen: pd.Categorical) -> Iterator[Fault]:
         """The common new levels of the `unseen` cells that take the place of an old level."""
-        levels = self.levels or []
-        numbers = np.arange(len(levels))
+        numbers = np.arange(len(self.levels))
         chances = self.posterior @ (self.knots[:, None] == numbers) + STRAY
         n_old = np.sum(self.x[:, None] == numbers, axis=0)
         for value in unseen.categories.tolist():
@@ -183,10 +182,10 @@ class Column:
             # Against a level that is really new, and takes its rows from all the others.
             gains = has_value @ np.log(chances) + entr(n_old + n_new) - entr(n_old)
             gains += entr(n - n_new) - entr(n)
-            gains[[_plain(level) == _plain(value) for level in levels]] = n
+            gains[[_plain(level) == _plain(value) for level in self.levels]] = n
             if gains.max() > EVIDENCE:
                 is_clear = np.sum(gains > gains.max() - EVIDENCE) == 1
-                level = levels[gains.argmax()] if is_clear else None
+                level = self.levels[gains.argmax()] if is_clear else None
                 share = float(n_new / n)
                 yield Fault(self.name, "renamed", share=share, value=value, level=level, span=None)
 
