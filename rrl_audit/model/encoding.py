@@ -30,4 +30,4 @@ class Encoding(NamedTuple):
         for j, levels in self.columns.levels.items():
             codes = np.nan_to_num(rows[:, j], nan=-1).astype(int)
             parts.append(sparse.eye_array(len(levels) + 2, format="csr")[codes])  # rare, and a gap
-        return sparse.hstack([numbers, *parts], "csr") if parts else numbers
+        return sparse.hstack([sparse.csr_array(numbers), *parts]) if parts else numbers
