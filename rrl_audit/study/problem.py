@@ -76,8 +76,9 @@ def pose(options: Options) -> Problem:
     label = table.find("y" if options.label is None else options.label, "--label")
     ident = "" if options.id is None else table.find(options.id, "--id")
     by = "" if options.split_by is None else table.find(options.split_by, "--split-by")
-    roles = _column_types(options, table) | {ident: "id", by: "split-by"}
-    roles |= dict.fromkeys(saved, "probability")
+    roles = _roles(options, table, category="category", number="number", ignore="ignored")
+    roles |= {ident: "id", by: "split-by"} | dict.fromkeys(saved, "probability")
+    roles |= _roles(options, table, text="text")
     if label in roles:
         raise ValueError(f"{label!r} is the label, so no other option can name it.")
     features = Features.of(table, roles | {label: "label"}, reading, _encoder(options))
@@ -141,9 +142,8 @@ def pose(options: Options) -> Problem:
     )
 
 
-def _column_types(options: Options, table: Table) -> dict[str, str]:
-    """The role of each column that an option types or leaves out."""
-    roles = {"category": "category", "number": "number", "ignore": "ignored", "text": "text"}
+def _roles(options: Options, table: Table, **roles: str) -> dict[str, str]:
+    """The role of each column that these options name, given the role that each option gives."""
     return {
         table.find(column, f"--{option}"): role
         for option, role in roles.items()

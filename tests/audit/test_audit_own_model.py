@@ -262,6 +262,15 @@ def test_the_probability_of_the_predicted_class_is_pointed_out():
     assert "never under 0.5" in str(brief_audit(pd.DataFrame({"y": y}), "y", proba=top))
 
 
+def test_a_doubtful_pairing_is_pointed_out():
+    y, proba = sharp(3)
+    table = pd.DataFrame({"y": np.take(["a", "b", "c"], y)})[y != 1]
+    guessed = brief_audit(table, "y", proba=proba[y != 1])
+    assert guessed.results["accuracy"] == 1 and "pairing is a guess" in str(guessed)
+    assert "The model also knows 1, which no row has." in guessed.results["notes"]
+    assert "worse than chance" in str(brief_audit(table, "y", proba=proba[y != 1, 0]))
+
+
 def test_probabilities_as_they_are_really_saved():
     y, proba = sharp(10)
     assert saved(y, proba.round(2))[0] == 1
