@@ -61,8 +61,8 @@ def warn_of_codes(
     for code in {column.min(), column.max()}.intersection(CODES).difference(usual):
         others = column[column != code]
         is_far = (others - code).abs().min() > (others.max() - others.min()) / 4 > 0
-        is_among_counts = others.min() >= 0 and others.nunique() > 10
-        if is_among_counts if code == -1 else is_far or code <= -999:
+        is_common = np.mean(column == code) > 0.05 and others.min() >= 0 and others.nunique() > 10
+        if is_common if code == -1 else is_far or code <= -999:
             reading.warn(
                 f"{table.name}, {name!r}: {code:.0f} looks like a code for missing, but was read "
                 f"as a number. If it is one, pass --missing {shlex.quote(f'{name}={code:.0f}')}."

@@ -92,7 +92,7 @@ def merged(words: Array, name: str, reading: Reading) -> Array:
 
 def level_words(name: str, table: Table, reading: Reading, keeps_na: bool) -> Array:
     """A column as words, of which NA may be one."""
-    missing = {word for word in reading.missing if word != "na" or not keeps_na}
+    missing = set(reading.missing) - {"na"} if keeps_na else reading.missing
     return cells.words(table.needed(name), missing)
 
 
@@ -122,10 +122,8 @@ def _inferred(name: str, table: Table, reading: Reading) -> Column:
         return Column(name, "cut when saved")
     if share(cells.DATE) > 0.9:
         return Column(name, "date")
-    may_be_numbers = given.dtype != "category" and (
-        given.dtype.kind == "f" or share(_LONG_CODE) <= 0.5
-    )
-    if may_be_numbers and (column := _of_numbers(name, typed, table, reading)):
+    are_codes = given.dtype == "category" or given.dtype.kind != "f" and share(_LONG_CODE) > 0.5
+    if not are_codes and (column := _of_numbers(name, typed, table, reading)):
         return column
     counts = Counter(map(reading.fold, filter(None, table.words(name, reading.missing))))
     n = len(counts)
@@ -143,8 +141,10 @@ def _of_numbers(name: str, sample: list[str], table: Table, reading: Reading) ->
     if numbers.is_mixed:
         # A few amounts lose nothing as a category, and many units are the letters of a code.
         units = [unit for value, unit in map(cells.amount, sample) if value > 0]
-        is_number = len(units) > len(sample) / 2 and len(set(units)) <= 6 and len(set(sample)) > 20
-        return Column(name, "number", 1) if is_number else None  # which `amounts.read` refuses
+        are_amounts = len(units) > len(sample) / 2 and len(set(units)) <= 6
+        if are_amounts and len(set(table.words(name))) > 20:
+            return Column(name, "number", 1)  # which `amounts.read` refuses
+        return None
     values = numbers.values[np.abs(numbers.values) < amounts.HUGE]
     n = len(np.unique(values))
     if not n or numbers.is_word.sum() > len(values) * (1 if n > 20 else 0.05):

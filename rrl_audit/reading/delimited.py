@@ -63,10 +63,10 @@ def _scan(stream: IO[bytes], source: str) -> bytes:
 
 def _encoding(sample: bytes, source: str, reading: Reading) -> str:
     """chardet's answer on the distinct words. Numbers and repeats make it take French for Thai."""
-    words = re.findall(rb"[^\t-@]+[\t\n\r -@]?", sample)  # one more byte keeps UTF-16 in step
     if sample.startswith((codecs.BOM_LE, codecs.BOM_BE)):
         sample = sample[:4]
     else:  # the indent keeps a header such as BMI from passing for a bitmap
+        words = re.findall(rb"[^\t-@]+[\t\n\r -@]?", sample)  # one more byte keeps UTF-16 in step
         sample = b"".join([b"    ", *dict.fromkeys(words)])
     encoding = chardet.detect(
         sample, prefer_superset=not sample.isascii(), exclude_encodings=_LIKE_ASCII

@@ -89,9 +89,8 @@ class Features:
             usual_decimal=self.options["usual_decimal"],
         )
         table = files.read(data, name, hints)
-        table.frame = (
-            self._by_name(table) if self.named and table.named else self._by_position(table)
-        )
+        matched = self._by_name if self.named and table.named else self._by_position
+        table.frame = matched(table)
         table.named = True
         table.blank(reading, self.options["missing_in"])
         return table

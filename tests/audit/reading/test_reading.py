@@ -180,7 +180,7 @@ def test_sentinels_are_pointed_out_and_can_be_declared(table):
     table.loc[9, "length"] = -9999
     assert "--missing length=-9999" in warned(prepare(table))
     assert "'mass': -999" in warned(prepare(table.assign(mass=np.r_[-999, 50 * table["mass"][1:]])))
-    job = prepare(table, missing=-9999)
+    job = prepare(table.assign(frost=np.r_[-1, np.arange(119) * 7 % 30]), missing=-9999)
     assert np.isnan(coded(job)[9]).sum() == 1 and not warned(job)
 
 
