@@ -163,7 +163,7 @@ def _first_model(old: Any) -> AuditModel:
     task = Task("classes", 0.05, list(map(cells.text, old.classes_)), old.classes_)
     indicators = _on_indicators(old._features, list(schema.owners), indicated)
     model = AuditModel(schema, task, Reliable(replace(indicators, fitted=old._fitted)), False, 0)
-    evidence = _as_if_calibrated(len(task.names))
+    evidence = _as_if_calibrated(len(old.classes_))
     model.rule = calibrate(task, evidence, np.ones(len(evidence.y), bool), None, None)
     model.usual = Usual(np.empty(0), {}, evidence.answers.mean(axis=0))
     model.identity = repr([schema.owners, task.names])

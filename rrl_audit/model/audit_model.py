@@ -254,16 +254,15 @@ class AuditModel(Stored):
         pilot: Evidence | None = None,
     ) -> None:
         """Calibrate on `rows`. Later batches should be like them, or like the `healthy` ones."""
-        task = self.task
         distinct = distinct & ~self.learned_from(rows)
         profile = self._profile(*healthy or (rows, evidence.y))
-        self.rule = calibrate(task, evidence, distinct, pilot, profile)
+        self.rule = calibrate(self.task, evidence, distinct, pilot, profile)
         self.has_changed = False
         sample = np.random.default_rng(self.seed).permutation(len(rows))[:MOST_ROWS]
         findings = self.examine(rows[sample])
-        class_mix = np.mean(evidence.y[:, None] == np.arange(len(task.names)), axis=0)
+        class_mix = np.mean(evidence.y[:, None] == np.arange(len(self.classes_)), axis=0)
         self.usual = Usual(np.sort(findings.novelty), dict(findings.counts), class_mix)
-        self.identity = joblib.hash([repr(task), self.history_, evidence.answers])
+        self.identity = joblib.hash([repr(self.task), self.history_, evidence.answers])
 
     def _profile(self, rows: Rows, y: Array) -> Profile | None:
         if (X := self.checked(rows)) is None:

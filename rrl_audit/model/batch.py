@@ -51,6 +51,7 @@ def score_day(
         asked.append(model.answers(rows.with_features(cells) if is_changed else rows))
         return task.for_monitor(asked[-1])
 
+    # Answers from a graph or from saved columns are fixed, so the monitor gets them and cannot ask.
     given = linked if asked else ask if model.can_repair else ask(checked)
     day = monitor.score(checked, answers=given, own=model.ours, **options)
     findings = model.examine(rows)

@@ -57,6 +57,7 @@ def day_by_rows(batch: Batch, ledger: Ledger) -> int | None:
     Rows that repeat within a file also recur by chance, so then the day must have just these.
     """
     days = ledger.days
+    # Each day's prints left out its faulty columns, so these rows get prints for each such set.
     faults = {str([f["column"] for f in day["faults"]]): day["faults"] for day in days.values()}
     prints = [number for each in faults.values() for number in row_prints(batch, each)]
     counts = ledger.rows_with("print", prints).groupby("day").size()
@@ -79,5 +80,5 @@ def row_names(batch: Batch, day: int, ledger: Ledger) -> pd.Series:
     names = prints.map(dict(zip(known.print, known.id, strict=True))).dropna().astype(object)
     if all(names == by_place[names.index]):  # in the same order, so the rest were mended
         return by_place
-    again = f"-again{ledger.days[day]['n_versions']}"  # as their places may name other rows
-    return names.combine_first(by_place + again)
+    # The others get a suffix, as their places may name other rows.
+    return names.combine_first(by_place + f"-again{ledger.days[day]['n_versions']}")

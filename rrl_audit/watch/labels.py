@@ -86,8 +86,8 @@ def _warn(kind: str, items: Any, reading: Reading) -> None:
 def _by_values(table: Table, reading: Reading, ledger: Ledger, todays: Any) -> Any:
     """The columns of ids and of labels in a pair, or None twice if the values leave that open.
 
-    A cell speaks for labels if it could be one, and for ids if it names a row. A first row that
-    does neither is a header, and is taken out of the table.
+    A cell votes for its column if it could be a label, and against it if it names a row. A first
+    row that does neither is a header, and is taken out of the table.
     """
     task = ledger.model.task
     words = table.frame.apply(tidy)

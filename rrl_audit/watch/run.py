@@ -38,11 +38,11 @@ def watch(options: Namespace) -> Record:
             f"{copy}. To watch the new model, give a new folder as --out."
         )
     batch = None
-    if options.data is not None:
+    if options.data:
         try:
             batch = read_day(model, options, reading)
         except NoRows as error:
-            if options.labels is None:
+            if not options.labels:
                 raise
             reading.warn(f"{error} No day was added.")
         is_workbook = ".xls" in Path(options.data).suffix.lower()  # or --sheet is for the labels
