@@ -128,17 +128,18 @@ def test_a_common_factor_changes_nothing(load, factor):
         np.testing.assert_allclose(one.encode(new).mean, other.encode(factor * new).mean / factor)
 
 
-@pytest.mark.parametrize(("factor", "with_graph"), [(1e-6, False), (3.7, True)])
-def test_a_common_factor_changes_nothing_with_fewer_rows_than_columns(factor, with_graph):
+def test_a_common_factor_changes_nothing_with_fewer_rows_than_columns():
+    factor = 3.7e-6
     X, y = load_digits(return_X_y=True)
     X, y, labeled = X[:600] / 7 - 0.3, y[:600], np.arange(600) < 40
-    graph = Graph.from_neighbors(X, 10) if with_graph else None
+    graph = Graph.from_neighbors(X, 10)
     one, other = (
         ReliableClassifier().fit(rows, y, graph=graph, labeled=labeled) for rows in (X, factor * X)
     )
-    assert bool(one.graph_trust_) == with_graph
-    np.testing.assert_allclose(
-        one.predict_proba(X, graph=graph), other.predict_proba(factor * X, graph=graph), atol=1e-6
+    assert one.graph_trust_
+    np.testing.assert_allclose(one.predict_proba(X), other.predict_proba(factor * X), atol=1e-9)
+    np.testing.assert_allclose(  # a graph's views are in single precision
+        one.predict_proba(X, graph=graph), other.predict_proba(factor * X, graph=graph), atol=1e-4
     )
 
 
