@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import nnls
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from rrl._checks import Array
 from rrl._columns import MIN_ROWS, Columns
@@ -126,11 +126,21 @@ class Profile:
     def without_gaps(self, X: Any) -> Any:
         """A copy of the table `X` for a model that refuses gaps or unseen levels.
 
-        In their place it has a number's median, a category's first level, or blank text.
+        In their place it has a category's first level, blank text, or a number's median given the
+        columns that most of those rows have.
         """
-        rows = self.columns.read(X)
-        medians = np.nan_to_num(self.quantiles[:, KNOTS // 2]) * ~self.columns.categorical
-        return self.columns.write(X, np.where(np.isnan(rows), medians, rows), rare_as="")
+        rows = self.columns.read(X).copy()
+        gaps = np.isnan(rows)
+        for block, covariance in zip(self.blocks, self.covariances, strict=True):
+            owners = self.owners[block]
+            for k in np.flatnonzero((self.marks[block] == SCORE) & gaps.any(axis=0)[owners]):
+                j = owners[k]
+                at = gaps[:, j]
+                known = gaps[at].mean(axis=0)[owners] < 0.5
+                slopes = np.linalg.lstsq(covariance[known][:, known], covariance[known, k], 1e-3)[0]
+                levels = ndtr(self.features(rows[at], block[known]) @ slopes)
+                rows[at, j] = np.quantile(self.quantiles[j], levels, method="lower")
+        return self.columns.write(X, np.nan_to_num(rows), rare_as="")
 
     def explained_by_classes(self, rows: Array) -> float:
         """The share of the means' shift, beyond chance, that some mix of the classes gives."""

@@ -90,7 +90,7 @@ def test_a_stuck_number_is_filled_in_for_a_model_that_takes_no_gaps():
     own = LogisticRegression(max_iter=999).fit(history[["length", "height"]], history["kind"])
     fitted = final_model(fish(600, 2), "kind", model=own)
     found = rrl.score(fitted, fish(300, 1).assign(length=45.0), repair=True).results["new"]
-    assert found["repaired"] and found["accuracy"] > 0.7 and found["accepted_share"] == 0
+    assert found["repaired"] and found["accuracy"] > 0.85 and found["accepted_share"] == 0
 
 
 def test_a_healthy_file_is_not_repaired():
