@@ -108,7 +108,8 @@ class Classes(Threshold):
         cut = curve.cut(scores, self.risk, payment)
         is_sound = reading.repaired is answers
         if late and is_sound:  # easy batches may pay for a hard one, up to a point
-            before = self.ledger.rows[-SAMPLE:]
+            before = self.ledger.rows[-SAMPLE:]  # and only the latest, or the cut lags under drift
+            before = before[before["batch"] >= day.batch - 3 * LATEST]
             pooled = np.r_[before["score"][self.ledger.is_sound[before["batch"]]], scores]
             cut = curve.cut(pooled, self.risk, payment)
             cut = max(cut, curve.cut(scores, 3 * self.risk))
