@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
 from rrl import _frames
 from rrl._estimators.foreign import in_order
@@ -74,8 +75,17 @@ class Guarantee(Stored):
         return False
 
     def _in_order(self, X: Any) -> Any:
-        """`X` with its columns as they were calibrated, as some models read by position."""
-        return _frames.in_order(in_order(X, self._wrapped), self._names)
+        """`X` with its columns as they were calibrated, as some models read by position.
+
+        If it lacks some, the model gets too few, and refuses them unless it drops those anyway.
+        If as many others stand in their place, we refuse them, unless a Pipeline can tell.
+        """
+        X = in_order(X, self._wrapped)
+        names = self._names or []
+        given = set(_frames.names_of(X) or ())
+        if len(given) != len(names) or isinstance(self._wrapped, Pipeline):
+            names = [name for name in names if name in given]
+        return _frames.in_order(X, names)
 
     def __getstate__(self) -> State:
         return super().__getstate__() | {"_was_changed": self._model_changed()}

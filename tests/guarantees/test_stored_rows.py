@@ -71,6 +71,16 @@ def test_a_model_that_knows_no_names_gets_the_columns_as_they_were_calibrated():
         gate.accept(X.rename(columns={"age": "years"}))
 
 
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_a_later_frame_may_lack_a_column_that_a_pipeline_drops(wrap):
+    X, y = table(0)
+    dropping = make_column_transformer(("drop", ["age"]), remainder="passthrough")
+    model = make_pipeline(dropping, LogisticRegression()).fit(X, y)
+    expected = ask(wrap(model).calibrate(*table(1)), X)
+    for later in (X.drop(columns="age"), X.rename(columns={"age": "id"})):
+        assert (ask(wrap(model).calibrate(*table(1)), later) == expected).all()
+
+
 class Counting(LogisticRegression):
     def predict_proba(self, X):
         self.calls = getattr(self, "calls", 0) + 1
