@@ -41,6 +41,16 @@ def check_same_shape(**arrays: Array) -> None:
         raise ValueError(f"Mismatched shapes: {shapes}.")
 
 
+def matching_floats(ndim: int, **named: ArrayLike) -> list[Array]:
+    """Each of the `named` values as by `as_floats`. They must have one shape, and not be empty."""
+    arrays = {name: as_floats(values, name, ndim) for name, values in named.items()}
+    check_same_shape(**arrays)
+    for name, array in arrays.items():
+        if not array.size:
+            raise ValueError(f"{name} is empty.")
+    return list(arrays.values())
+
+
 def check_share(value: float, name: str, *, closed: bool = False) -> None:
     """Require 0 < value < 1, or 0 <= value <= 1 if `closed`."""
     if not (isinstance(value, Real) and (0 <= value <= 1 if closed else 0 < value < 1)):
