@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import gen_batches
 
 from rrl._checks import Array, check_nonnegative
 from rrl._gaussians import Gaussians
@@ -50,7 +49,8 @@ def fuse(z: Gaussians, graph: Graph, strength: float = 1.0, *, floor: float = 0.
     check_nonnegative(floor, "floor")
     precision = 1 / (z.trace() / z.mean.shape[1] + floor)
     links = strength * graph.adjacency()
-    mean = smooth(z.mean, precision, links)
+    mean = z.mean.copy()
+    smooth(mean, precision, links)
 
     pull = strength * graph.degrees()[:, None]
     along = np.linalg.solve(z.basis, (mean - np.median(mean, axis=0)).T).T
@@ -64,8 +64,11 @@ def fuse(z: Gaussians, graph: Graph, strength: float = 1.0, *, floor: float = 0.
     return Gaussians(mean, variances, z.basis, scales=scales, factors=factors)
 
 
-def smooth(X: Array, precision: Array, links: sparse.csr_array, *, rough: bool = False) -> Array:
-    """Solve ``(P + L) Z = P X``, where P = diag(precision) and L is the Laplacian of `links`."""
+def smooth(X: Array, precision: Array, links: sparse.csr_array, *, rough: bool = False) -> None:
+    """Overwrite `X` with the Z that solves ``(P + L) Z = P X``. A node without links keeps its row.
+
+    P is diag(precision), and L the Laplacian of `links`. A large graph has no room for a copy.
+    """
     # A block of columns is one cache line wide. It is solved as one vector, to share each product.
     dtype, width, tolerance = (np.float32, 16, 1e-3) if rough else (np.float64, 8, 1e-10)
     degrees = links.sum(axis=1)
@@ -75,15 +78,15 @@ def smooth(X: Array, precision: Array, links: sparse.csr_array, *, rough: bool =
     def product(flat: Array) -> Array:
         return flat - (coupling @ flat.reshape(len(X), -1)).ravel()
 
-    center = precision @ X / precision.sum()  # a constant passes through, and would hide errors
-    Z = X - center
-    for block in gen_batches(X.shape[1], width):
-        target = scaling @ (precision[:, None] * Z[:, block])
+    for block in np.hsplit(X, range(width, X.shape[1], width)):
+        center = precision @ block / precision.sum()  # a constant passes through, and hides errors
+        target = scaling @ (precision[:, None] * (block - center))
         size = np.abs(target).max(axis=0) + 1e-300  # so that all columns count alike
         system = LinearOperator((target.size, target.size), product, dtype=dtype)
         flat = (target / size).astype(dtype).ravel()
         flat, failed = cg(system, flat, rtol=tolerance, maxiter=_MAX_STEPS)
-        Z[:, block] = scaling @ flat.reshape(target.shape) * size
+        linked = degrees[:, None] > 0
+        np.copyto(block, center + scaling @ flat.reshape(target.shape) * size, where=linked)
         if failed:
             warnings.warn(
                 f"Fusion did not converge in {_MAX_STEPS} steps. "
@@ -91,6 +94,3 @@ def smooth(X: Array, precision: Array, links: sparse.csr_array, *, rough: bool =
                 ConvergenceWarning,
                 stacklevel=3,
             )
-    Z += center
-    Z[degrees == 0] = X[degrees == 0]
-    return Z

@@ -78,7 +78,7 @@ class Graph(Stored):
         """The symmetric matrix of weights, W."""
         narrow = sparse.get_index_dtype(maxval=self.n_nodes)  # for quick products
         ends = self.edges.T.astype(narrow)
-        upper = sparse.csr_array((self.weights, tuple(ends)), (self.n_nodes,) * 2)
+        upper = sparse.csr_array((self.weights, ends), (self.n_nodes,) * 2)
         return upper + upper.T
 
     def degrees(self) -> Array:

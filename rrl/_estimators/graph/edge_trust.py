@@ -24,7 +24,7 @@ class Profiles:
         self.graph = graph._with_weights(weights.astype(rows.dtype))
         self.contexts = self.graph.adjacency() @ rows
 
-    def of(self, edges: Array | slice) -> Array:
+    def of(self, edges: Array) -> Array:
         """The profiles of both ends of the edges at these positions, (2, edges, 2 * columns)."""
         ends = self.graph.edges[edges].T
         rows = self.rows[ends]
@@ -58,7 +58,7 @@ class EdgeTrust(NamedTuple):
         random_pairs = _features(rng.permutation(np.concatenate(ends)).reshape(ends.shape), pattern)
 
         def model(parameters: Array) -> "EdgeTrust":
-            return cls(pattern, parameters[2:], *np.exp(parameters[:2]).tolist())
+            return cls(pattern, parameters[2:], *np.exp(parameters[:2]))
 
         def loss(parameters: Array) -> float:
             trust = model(parameters)
@@ -71,11 +71,10 @@ class EdgeTrust(NamedTuple):
 
     def score(self, profiles: Profiles) -> Array:
         """The probability that each edge is real."""
-        odds = np.empty(len(profiles.graph.edges))
-        for start in range(0, len(odds), CHUNK):
-            part = slice(start, start + CHUNK)
-            odds[part] = self._odds(_features(profiles.of(part), self.pattern))
-        return 1 - self.share / odds
+        n_edges = len(profiles.graph.edges)
+        chunks = np.array_split(np.arange(n_edges), 1 + n_edges // CHUNK)
+        odds = [self._odds(_features(profiles.of(chunk), self.pattern)) for chunk in chunks]
+        return 1 - self.share / np.concatenate(odds)
 
     def _odds(self, features: Array) -> Array:
         return self.share + self.ceiling * special.expit(features @ self.coef)

@@ -51,10 +51,11 @@ class Fusion(NamedTuple):
         if self.strength:
             precision = views.nodes.precision + _CENTER_PRECISION
             links = self.strength * views.graph.adjacency()
-            n_components, component = connected_components(links, directed=False)
+            n_components, component = connected_components(links)
             members = sparse.eye_array(n_components, format="csr")[component]
             means = members.T @ rows / (members.T @ precision)[:, None]
-            rows = smooth(rows / precision[:, None], precision, links, rough=True)
+            rows = rows / precision[:, None]
+            smooth(rows, precision, links, rough=True)
             rows -= members @ (self.shrinkage * means)
         return _shorten(rows, self.knee)
 

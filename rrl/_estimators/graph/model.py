@@ -52,17 +52,16 @@ class GraphModel:
         self.scores = dict(zip(["with", "without"], right.mean(axis=1).tolist(), strict=True))
 
     def predict_proba(self, base: RowClassifier, graph: Graph | None) -> Array:
-        plain = base.predict_proba()
-        if graph is None or (views := self._views(base, graph)) is None:
-            return plain
-        return self._answer(base.rows, views, self.fusion.transform(views), plain)
+        if views := self._views(base, graph):
+            return self._answer(base, views, self.fusion.transform(views))
+        return base.predict_proba()
 
     def encode(self, base: RowClassifier, graph: Graph | None) -> Gaussians:
         z = denoise(base.encoder, base.rows)
-        if graph is None or (views := self._views(base, graph)) is None:
-            return z
-        floor = views.model.rows.unit**2
-        return fuse(z, views.graph, self.fusion.strength / floor, floor=floor)
+        if views := self._views(base, graph):
+            floor = views.model.rows.unit**2
+            return fuse(z, views.graph, self.fusion.strength / floor, floor=floor)
+        return z
 
     def edge_trust(self, base: RowClassifier, graph: Graph) -> Array:
         """The trust that the fusion uses. If there is no fusion, it is learned from `graph`."""
@@ -82,7 +81,7 @@ class GraphModel:
         unfused = Fusion.fit(views, sample, strengths=(0.0,))[1][sample.nodes]
         fusion, fused = Fusion.fit(views, sample, STRENGTHS)
         columns = [fused[sample.nodes], *views.surroundings(sample.nodes)]
-        votes = _cross_fitted_votes(views, labels, rng)[sample.nodes]
+        votes = _cross_fitted_votes(views, labels, sample.nodes, rng)
 
         evidence_alone = weigh_views([unfused], sample).log_evidence
         plain = Candidate(None, labels.held_out, evidence_alone)
@@ -99,7 +98,7 @@ class GraphModel:
             self.transductive = best.head
             self.labels = KnownLabels.of(base.rows, graph, labels.nodes, labels.targets)
         if np.ptp(labels.weights) == 0:  # otherwise the weights say what the shares should be
-            proba = self._answer(base.rows, views, fused, base.predict_proba())
+            proba = self._answer(base, views, fused)
             proba[labels.nodes] = labels.targets
             shares = labels.targets.mean(axis=0)
             shift = np.log(class_mix(proba, shares) / shares)
@@ -107,26 +106,30 @@ class GraphModel:
                 head.intercept += shift
         return best.held_out
 
-    def _answer(self, X: Array, views: Views, fused: Array, plain: Array) -> Array:
+    def _answer(self, base: RowClassifier, views: Views, fused: Array) -> Array:
+        plain = base.predict_proba()
         head, votes = self.inductive, []
-        if self.labels and self.labels.hold_for(X, views.graph):
+        if self.labels and self.labels.hold_for(base.rows, views.graph):
             head, votes = self.transductive, [views.votes(self.labels.nodes, self.labels.targets)]
         return head.predict_proba(views, fused, votes, plain) if head else plain
 
-    def _views(self, base: RowClassifier, graph: Graph) -> Views | None:
-        """What `graph` shows of each row, or None if there is no trust in a graph."""
+    def _views(self, base: RowClassifier, graph: Graph | None) -> Views | None:
+        """What `graph` shows of each row, or None if there is no graph or no trust in one."""
+        if graph is None:
+            return None
         check_graph(graph, len(base.rows))
         if self.scores is None:
             warnings.warn("The graph is ignored, because fit had none.", stacklevel=4)
         return self.view_model.views(base, graph) if self.view_model else None
 
 
-def _cross_fitted_votes(views: Views, labels: Labels, rng: np.random.Generator) -> Array:
-    """Each node's votes with its own fold's labels hidden, or its label would come back to it."""
+def _cross_fitted_votes(
+    views: Views, labels: Labels, nodes: Array, rng: np.random.Generator
+) -> Array:
+    """The votes for `nodes`, each with its fold's labels hidden, or its own would come back."""
     folds = rng.permutation(views.graph.n_nodes) % FOLDS
-    votes = views.votes(labels.nodes, labels.targets)
+    votes = []
     for fold in range(FOLDS):
-        hidden = folds == fold
-        shown = ~hidden[labels.nodes]
-        votes[hidden] = views.votes(labels.nodes[shown], labels.targets[shown])[hidden]
-    return votes
+        shown = folds[labels.nodes] != fold
+        votes.append(views.votes(labels.nodes[shown], labels.targets[shown])[nodes])
+    return np.choose(folds[nodes, None], votes)

@@ -101,9 +101,11 @@ class Views:
         graph = nodes.graph
         self.model = model
         self.nodes = nodes
-        self.linked = graph.degrees() > 0
-        hub_excess = np.maximum(graph.degrees()[graph.edges].max(axis=1) / model.hub_degree, 1)
+        degrees = graph.degrees()
+        self.linked = degrees > 0
+        hub_excess = np.maximum(degrees[graph.edges].max(axis=1) / model.hub_degree, 1)
         trust = model.edges.score(nodes.profiles) / hub_excess
+        del nodes.profiles  # they are large, and the fusion needs the memory
         self.graph = graph._with_weights(trust * graph.weights / model.degree)
         # This matrix takes the mean over a node's neighbours.
         self.average = normalize(self.graph.adjacency(), "l1").astype(np.float32)
