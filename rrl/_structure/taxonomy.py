@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rrl._frames import as_pandas, names_of
 from rrl._store.state import Stored
 from rrl._structure.graph import check_acyclic
 
@@ -37,12 +38,12 @@ class Taxonomy(Stored):
     def __init__(self, parents: Any) -> None:
         self.parents = {}
         for child, parent in _pairs(parents):
+            if child is None:
+                raise ValueError(f"A child of {parent!r} has no name.")
             if self.parents.setdefault(child, parent) != parent:
                 raise ValueError(
                     f"{child!r} has two parents, {self.parents[child]!r} and {parent!r}."
                 )
-        if None in self.parents:
-            raise ValueError(f"A child of {self.parents[None]!r} has no name.")
         check_acyclic(self.parents.items(), "taxonomy")
         for parent in list(self.parents.values()):
             if parent is not None:
@@ -85,6 +86,8 @@ def _pairs(parents: Any) -> list[Iterable]:
     """The (child, parent) pairs: a table's columns of those names, or else its only two."""
     if isinstance(parents, Mapping | pd.Series):
         parents = list(parents.items())
+    elif names_of(parents):  # pandas would lose the names of another library's columns
+        parents = as_pandas(parents)
     table = pd.DataFrame(parents, dtype=object)
     table.columns = table.columns.astype(str).str.strip().str.lower()
     if "child" in table and "parent" in table:

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import rrl
@@ -21,8 +23,10 @@ def test_a_table_is_read_as_pairs(titles):
     assert rrl.Taxonomy(pd.DataFrame(PARENTS.items(), columns=titles)).parents == PARENTS
 
 
-def test_columns_called_child_and_parent_are_found_in_any_order():
-    table = pd.DataFrame({"parent": PARENTS.values(), "note": "x", "child": PARENTS.keys()})
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("extra", [{}, {"note": list("wxyz")}])
+def test_columns_called_child_and_parent_are_found_in_any_order(frame, extra):
+    table = frame({"parent": list(PARENTS.values()), **extra, "child": list(PARENTS)})
     assert rrl.Taxonomy(table).parents == PARENTS
 
 
