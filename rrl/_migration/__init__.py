@@ -12,6 +12,7 @@ from rrl._store.state import State
 MODULES = {
     "ConfidenceRegions": "rrl._migration.guarantees",
     "NeuralEncoder": "rrl._migration.neural",
+    "PaperVariant": "rrl._migration.paper",
     "PredictionSets": "rrl._migration.guarantees",
     "ReliableClassifier": "rrl._migration.classifier",
     "SelectiveClassifier": "rrl._migration.guarantees",

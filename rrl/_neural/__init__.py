@@ -2,4 +2,4 @@
 
 from rrl._neural.encoder import NeuralEncoder
 
-__all__ = ["NeuralEncoder"]  # pickles of release 0.1.0 look for it here
+__all__ = ["NeuralEncoder"]

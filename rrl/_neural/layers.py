@@ -19,8 +19,9 @@ _LIMIT = 30.0  # of a log-variance, so that even a collapsed Σ is positive defi
 def initial_layers(widths: list[int], rng: np.random.Generator) -> list[Array]:
     """Small random matrices and zero biases, in single precision."""
     layers = []
-    for a, b in pairwise(widths):
-        layers += [rng.standard_normal((a, b)) / (2 * np.sqrt(a)), np.zeros(b)]
+    for n_inputs, n_outputs in pairwise(widths):
+        matrix = rng.normal(0, 0.5 / np.sqrt(n_inputs), (n_inputs, n_outputs))
+        layers += [matrix, np.zeros(n_outputs)]
     return [array.astype(np.float32) for array in layers]
 
 
@@ -79,7 +80,7 @@ class Adam:
     def __init__(self, weights: Weights, learning_rate: float) -> None:
         self.weights = weights
         self.average = deepcopy(weights)
-        self.moments = [np.zeros((2, *array.shape), array.dtype) for array in _arrays(weights)]
+        self.moments = [np.zeros_like([array, array]) for array in _arrays(weights)]
         self.learning_rate = learning_rate
         self.steps = 0
 

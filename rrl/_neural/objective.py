@@ -104,10 +104,10 @@ def contrastive(mean: Array, reference: Array) -> tuple[float, Array]:
     value, slope = cross_entropy(logits, np.eye(len(mean), dtype=mean.dtype))
     error = mean - reference
     weight = 0.1 / len(mean)
-    return value + weight * float(np.vdot(error, error)) / 2, slope @ reference + weight * error
+    return value + weight * np.vdot(error, error) / 2, slope @ reference + weight * error
 
 
 def reconstruction(decoded: Array, X: Array) -> tuple[float, Array]:
     """Half the mean squared error of a cell, and its gradient."""
     error = decoded - X
-    return float(np.vdot(error, error) / (2 * X.size)), error / X.size
+    return np.mean(error**2) / 2, error / X.size

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from rrl._checks import Array
-from rrl._neural.layers import Adam, Weights
+from rrl._neural.layers import Adam
 from rrl._neural.objective import Batch, Objective
 from rrl._structure.graph import Graph
 
@@ -80,7 +80,8 @@ def train(
     history = [validate()]
     for epoch in epochs:
         for batch in epoch:
-            _fix_head_scale(adam.weights, objective.task)
+            if head := adam.weights.get("head"):
+                _fix_head_scale(head[0], objective.task)
             adam.step(objective(adam.weights, adam.weights, batch)[1])
         history.append(validate())
         start, *later = (terms.objective for terms in history)
@@ -95,10 +96,9 @@ def train(
     return pd.DataFrame(history)
 
 
-def _fix_head_scale(weights: Weights, task: str) -> None:
+def _fix_head_scale(matrix: Array, task: str) -> None:
     """Stop the head from growing while the means shrink, which would void every penalty on them."""
     if task == "classification":  # unit length for each class
-        weights["head"][0] /= np.linalg.norm(weights["head"][0], axis=0)
-    elif task == "reconstruction":  # the size at which it was drawn, for each component
-        matrix = weights["head"][0]
+        matrix /= np.linalg.norm(matrix, axis=0)
+    else:  # the size at which it was drawn, for each component
         matrix /= 2 * np.sqrt(len(matrix) * (matrix**2).mean(axis=1, keepdims=True))

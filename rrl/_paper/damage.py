@@ -98,4 +98,4 @@ def _likeliest_floor(sizes: Array, squared_errors: Array) -> float:
         variances = sizes + np.exp(log_floor)
         return np.mean(squared_errors / variances) * np.exp(np.log(variances).mean())
 
-    return float(np.exp(optimize.minimize_scalar(loss, bounds=(-10, 5)).x))
+    return np.exp(optimize.minimize_scalar(loss, bounds=(-10, 5)).x)

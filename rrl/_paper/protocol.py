@@ -1,21 +1,20 @@
 """The paper's protocol, as a trial for `sweep`."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
-from sklearn.model_selection import train_test_split
 
 from rrl import datasets, metrics, shifts
-from rrl._checks import Array, check_choice, check_count
+from rrl._checks import check_choice, check_count
 from rrl._gaussians import Gaussians
 from rrl._paper.variants import PaperVariant
 from rrl._structure.graph import Graph
 from rrl._sweep import Record, Trial
 
-_NEED_COVARIANCE = ("coverage", "uncertainty_aurc", "margin_aurc")
+_WITHOUT_COVARIANCE = dict.fromkeys(["coverage", "uncertainty_aurc", "margin_aurc"], np.nan)
 
 
 def paper_trial(data: str = "synthetic", *, n_graphs: int = 30) -> Trial:
@@ -41,58 +40,55 @@ def paper_trial(data: str = "synthetic", *, n_graphs: int = 30) -> Trial:
 
 
 def _trial(data: str, n_graphs: int, seed: int) -> Callable[..., Iterator[Record]]:
-    world = datasets.make_world(6000, random_state=seed)
+    world = datasets.make_world(random_state=seed)
+    ring = world.group_graph
+    split = datasets.load_split(data, seed)
+    X, y = split.X_test, split.y_test
     if data == "synthetic":
-        X_train, X, y_train, y, Z_train, Z = train_test_split(
-            world.X, world.y, world.Z, test_size=0.5, shuffle=False
-        )
+        Z_train, Z = np.split(world.Z, 2)
     else:  # real data borrows only the world's groups and their graph
-        split = datasets.load_split(data, seed)
-        X_train, y_train = split.X_train, split.y_train
-        X, y = split.X_test, split.y_test
-        pca = PCA(world.Z.shape[1], random_state=0).set_output(transform="default").fit(X_train)
-        Z_train, Z = pca.transform(X_train), pca.transform(X)
+        pca = PCA(world.Z.shape[1], random_state=0).set_output(transform="default")
+        Z_train, Z = map(pca.fit(split.X_train).transform, [split.X_train, X])
     plain, full = (
-        PaperVariant(name, feature_groups=world.feature_groups, group_graph=world.group_graph).fit(
-            X_train, y_train, reference=Z_train
+        PaperVariant(name, feature_groups=world.feature_groups, group_graph=ring).fit(
+            split.X_train, split.y_train, reference=Z_train
         )
         for name in ("UQ-only", "full")
     )
-    unsmoothed = plain.encode(X).mean
-
-    def scores(
-        model: PaperVariant, shifted: Array, graphs: Sequence[Graph | None]
-    ) -> Iterator[Record]:
-        """The measures under each graph. Both models have the regression of the plain one."""
-        intact = model.encode(shifted).mean
-        moved = plain.encode(shifted).mean
-        for smoother in map(model.encoder_._smoother, graphs):
-            z = Gaussians.from_covariance(moved @ smoother, model.encoder_.covariance_)
-            clean = unsmoothed @ smoother
-            proba = model.head_.predict_proba(z.mean)
-            correct = model.classes_[proba.argmax(axis=1)] == y
-            nearest, second = model._two_nearest(z.mean)
-            yield metrics.classification_scores(y, proba, model.classes_) | {
-                "stability": metrics.stability(clean, z.mean),
-                "squared_stability": metrics.stability(clean, z.mean, squared=True),
-                "scale_free_stability": metrics.stability(clean, z.mean, scale_free=True),
-                "robustness": metrics.robustness(intact, z.mean),
-                "scale_free_robustness": metrics.robustness(intact, z.mean, scale_free=True),
-                "coverage": metrics.coverage(z, Z),
-                "uncertainty_aurc": metrics.aurc(correct, -nearest),
-                "margin_aurc": metrics.aurc(correct, second - nearest),
-            }
+    unsmoothed = plain.encode(X).mean  # both models have this regression
 
     def measure(
         rng: np.random.Generator, tau: float = 0, p: float = 0, drop: float = 0
     ) -> Iterator[Record]:
         shifted = shifts.subsample(shifts.gaussian_noise(X, tau, rng), drop, rng)
-        drawn = [shifts.flip_edges(world.group_graph, p, rng) for _ in range(n_graphs if p else 1)]
+        intact = {model: model.encode(shifted).mean for model in (plain, full)}
+
+        @cache  # a small graph is often drawn twice
+        def scores(model: PaperVariant, edges: tuple) -> Record:
+            smoother = model.encoder_._smoother(Graph(edges, ring.n_nodes))
+            mean = intact[plain] @ smoother
+            clean = unsmoothed @ smoother
+            proba = model.head_.predict_proba(mean)
+            correct = model.classes_[proba.argmax(axis=1)] == y
+            nearest, second = model._two_nearest(mean)
+            z = Gaussians.from_covariance(mean, model.encoder_.covariance_)
+            return metrics.classification_scores(y, proba, model.classes_) | {
+                "stability": metrics.stability(clean, mean),
+                "squared_stability": metrics.stability(clean, mean, squared=True),
+                "scale_free_stability": metrics.stability(clean, mean, scale_free=True),
+                "robustness": metrics.robustness(intact[model], mean),
+                "scale_free_robustness": metrics.robustness(intact[model], mean, scale_free=True),
+                "coverage": metrics.coverage(z, Z),
+                "uncertainty_aurc": metrics.aurc(correct, -nearest),
+                "margin_aurc": metrics.aurc(correct, second - nearest),
+            }
+
+        drawn = [shifts.flip_edges(ring, p, rng).edges for _ in range(n_graphs if p else 1)]
+        smoothed = pd.DataFrame(scores(full, tuple(map(tuple, edges))) for edges in drawn).mean()
         # A variant without a covariance has the means and the probabilities of its twin.
-        for twin, model in [("baseline", plain), ("structure-only", full)]:
-            graphs: Sequence = drawn if model is full else [None]
-            record = pd.DataFrame(scores(model, shifted, graphs)).mean().to_dict()
-            yield {"variant": twin, **record, **dict.fromkeys(_NEED_COVARIANCE, np.nan)}
-            yield {"variant": model.variant, **record}
+        twins = [("baseline", "UQ-only", scores(plain, ())), ("structure-only", "full", smoothed)]
+        for twin, variant, record in twins:
+            yield {"variant": twin, **record, **_WITHOUT_COVARIANCE}
+            yield {"variant": variant, **record}
 
     return measure

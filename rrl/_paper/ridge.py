@@ -165,11 +165,14 @@ class RidgeEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         folds = folds_of(Z)
         center = Z.mean(axis=0)
         if X.shape == Z.shape and np.abs(Z - X).sum() < np.abs(Z - center).sum():
-            self.coef_, self.intercept_, guess = np.eye(len(center)), 0 * center, X
+            self.coef_ = np.eye(len(center))
+            self.intercept_ = 0 * center
+            guess = X
         else:  # X lies in another space, or is a worse guess than the mean
             weights, offsets = ridge_by_folds(X - X.mean(axis=0), Z - center, folds)
-            self.coef_, guess = weights.T, center + offsets
+            self.coef_ = weights.T
             self.intercept_ = center - X.mean(axis=0) @ weights
+            guess = center + offsets
         self._damage, moves, factors = fit_damage(X, Z - guess, folds)
         return least_covariance(Z - (guess + moves) @ self._smoother(self.group_graph), factors)
 

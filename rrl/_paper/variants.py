@@ -13,11 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rrl._checks import Array, as_floats, check_choice
 from rrl._gaussians import Gaussians
 from rrl._paper.ridge import RidgeEncoder
-from rrl._store.state import State, Stored
+from rrl._store.state import Stored
 from rrl._structure.graph import Graph
 
-_VARIANTS = ("baseline", "UQ-only", "structure-only", "full")
-_HEAD_FIELDS = ("classes_", "coef_", "intercept_", "max_iter", "n_features_in_", "n_iter_")
+HEAD_FIELDS = ("classes_", "coef_", "intercept_", "max_iter", "n_features_in_", "n_iter_")
 _needs_covariance = available_if(lambda model: model.variant in ("UQ-only", "full"))
 
 
@@ -42,6 +41,7 @@ class PaperVariant(Stored, ClassifierMixin, BaseEstimator):
     """
 
     __module__ = "rrl"
+    _version = 2
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class PaperVariant(Stored, ClassifierMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike, *, reference: ArrayLike | None = None) -> Self:
         """Fit to labels `y` and a `reference` (n, d), by default the principal components."""
-        check_choice(self.variant, "variant", _VARIANTS)
+        check_choice(self.variant, "variant", ("baseline", "UQ-only", "structure-only", "full"))
         self._smooths = self.variant in ("structure-only", "full")
         if self._smooths and self.group_graph is None:
             raise ValueError(f"The {self.variant} variant needs feature_groups and group_graph.")
@@ -69,8 +69,9 @@ class PaperVariant(Stored, ClassifierMixin, BaseEstimator):
             smoothing=self.smoothing,
         ).fit(X, None if reference is None else as_floats(reference, "reference", ndim=2))
         mean = self._encode(X, None).mean
-        self.head_ = LogisticRegression(max_iter=1000).fit(mean, labels)
-        self.classes_ = self.head_.classes_
+        head = LogisticRegression(max_iter=1000).fit(mean, labels)
+        self._head = {field: getattr(head, field) for field in HEAD_FIELDS}
+        self.classes_ = head.classes_
         self.class_means_ = np.array([mean[labels == k].mean(axis=0) for k in self.classes_])
         return self
 
@@ -100,18 +101,12 @@ class PaperVariant(Stored, ClassifierMixin, BaseEstimator):
         nearest, second = self._two_nearest(self._encode(X, group_graph).mean)
         return nearest - second if margin else nearest
 
-    def __getstate__(self) -> State:
-        state = super().__getstate__()
-        if "head_" in state:  # as plain arrays, so that a model file can hold it
-            state["head_"] = {field: getattr(self.head_, field) for field in _HEAD_FIELDS}
-        return state
-
-    def __setstate__(self, state: State) -> None:
-        super().__setstate__(state)
-        if (head := state.get("head_")) is not None:
-            head = head if isinstance(head, dict) else vars(head)  # an earlier release's pickle
-            self.head_ = LogisticRegression()
-            vars(self.head_).update({field: head[field] for field in _HEAD_FIELDS})
+    @property
+    def head_(self) -> LogisticRegression:
+        """The fitted logistic regression. Only its fields are kept, which a model file can hold."""
+        head = LogisticRegression()
+        vars(head).update(self._head)
+        return head
 
     def _encode(self, X: ArrayLike, graph: Graph | None) -> Gaussians:
         check_is_fitted(self, "encoder_")
