@@ -69,7 +69,6 @@ class TestWithTheNetwork:
         encoder = rrl.TextEncoder()
         alone = np.vstack([encoder.transform([text]) for text in texts])
         assert_allclose(encoder.transform(texts), alone, atol=1e-6)
-        monkeypatch.setattr(_text, "TEXTS_AT_ONCE", 4)
         monkeypatch.setattr(_text, "TOKENS_AT_ONCE", 4)
         assert_allclose(encoder.transform(texts[::-1]), alone[::-1], atol=1e-6)
 
@@ -91,8 +90,7 @@ class TestWithTheNetwork:
 
     def test_memory_grows_only_by_the_result(self, monkeypatch):
         encoder = rrl.TextEncoder().fit()
-        monkeypatch.setattr(_text, "TEXTS_AT_ONCE", 50)
-        monkeypatch.setattr(_text.Network, "embed", lambda self, tokens: 0.0)
+        monkeypatch.setattr(_text.Network, "embed", lambda self, *texts: 0.0)
         tracemalloc.start()
         found = encoder.transform(["zebra " * 300] * 1000)
         peak = tracemalloc.get_traced_memory()[1]
@@ -235,12 +233,6 @@ def test_a_default_prompt_and_lower_case_are_applied(tmp_path):
     assert_embeds(write_toy(tmp_path, files), "A", TABLE[4] + A)
 
 
-@pytest.mark.parametrize(("kind", "first"), [("bert", 0), ("xlm-roberta", 2)])
-def test_a_network_gets_positions(tmp_path, kind, first):
-    write_toy(tmp_path, {"config.json": {"model_type": kind}}, ("input_ids", "position_ids"))
-    assert_embeds(tmp_path, "a a", TABLE[1 + first] + TABLE[2 + first])
-
-
 DENSE = {"modules.json": [{"type": f"models.{n}"} for n in ("Transformer", "Pooling", "Dense")]}
 
 
@@ -262,7 +254,7 @@ def test_a_network_may_pool_by_itself(tmp_path, outputs, files):
         ({"files": DENSE}, "lacks its layer Dense"),
         ({"files": {POOLING: {"pooling_mode": ["cls", "max"]}}}, "its pooling 'cls and max'"),
         ({"files": {POOLING: {"pooling_mode_weightedmean_tokens": True}}}, "'weightedmean'"),
-        ({"inputs": ("input_ids", "task_id")}, "needs the input task_id"),
+        ({"inputs": ("input_ids", "position_ids")}, "position_ids.* missing"),
     ],
 )
 def test_what_cannot_be_done_is_named(tmp_path, toy, cause):

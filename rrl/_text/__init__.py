@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, gen_batches
+from sklearn.utils import Tags
 from tqdm import tqdm
 
 from rrl._checks import Array
@@ -28,8 +30,7 @@ from rrl._text.network import (
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
-TEXTS_AT_ONCE = 4096  # this and the next bound the memory, whatever the number of texts
-TOKENS_AT_ONCE = 1024
+TOKENS_AT_ONCE = 1024  # this bounds the memory, whatever the number of texts
 
 
 class TextEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -95,13 +96,11 @@ class TextEncoder(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         network = self._network()
         embeddings = np.empty((len(texts), network.width), np.float32)
         shown = self.progress and sys.stderr.isatty()
-        quiet: dict[str, Any] = {} if shown else {"disable": True}  # or TQDM_DISABLE rules
+        quiet: dict[str, Any] = {} if shown else {"disable": True}  # False beats TQDM_DISABLE
         with tqdm(total=len(texts), desc="Embedding", delay=2, leave=False, **quiet) as bar:
-            for start in range(0, len(texts), TEXTS_AT_ONCE):
-                tokens = [network.tokenize(text) for text in texts[start : start + TEXTS_AT_ONCE]]
-                for batch in _equal_lengths(tokens):
-                    embeddings[start + batch] = network.embed([tokens[i] for i in batch])
-                    bar.update(len(batch))
+            for batch in _equal_lengths(map(network.tokenize, texts)):
+                embeddings[list(batch)] = network.embed(*batch.values())
+                bar.update(len(batch))
         return embeddings
 
     def _network(self) -> Network:
@@ -140,14 +139,15 @@ def _as_texts(X: Any) -> list[str]:
     return [c.decode(errors="replace") if isinstance(c, bytes) else str(c) for c in cells]
 
 
-def _equal_lengths(tokens: list[list[int]]) -> list[Array]:
-    """Batches of texts with equally many tokens. Unpadded, a text cannot feel its batch."""
-    lengths = pd.Series(map(len, tokens))
-    return [
-        rows[part]
-        for length, rows in lengths.groupby(lengths).indices.items()
-        for part in gen_batches(len(rows), max(TOKENS_AT_ONCE // length, 1))
-    ]
+def _equal_lengths(texts: Iterable[list[int]]) -> Iterator[dict]:
+    """Batches ``{row: tokens}`` of equally long texts. Unpadded, a text cannot feel its batch."""
+    waiting: dict[int, dict] = defaultdict(dict)
+    for row, tokens in enumerate(texts):
+        length = len(tokens)
+        waiting[length][row] = tokens
+        if len(waiting[length]) >= TOKENS_AT_ONCE // length:
+            yield waiting.pop(length)
+    yield from waiting.values()
 
 
 def _open(
@@ -165,9 +165,7 @@ def _open(
             max_tokens = MAX_TOKENS
     if absent := [name for name in (NETWORK, TOKENIZER) if not (folder / name).is_file()]:
         raise FileNotFoundError(f"The encoder's folder {model} has no {' and no '.join(absent)}.")
-    changed = tuple(
-        file.stat().st_mtime_ns for file in [folder / TOKENIZER, *folder.glob("onnx/*")]
-    )
+    changed = tuple(map(os.path.getmtime, [folder / TOKENIZER, *folder.glob("onnx/*")]))
     try:
         return _load(folder.resolve(), Settings.of(folder, max_tokens), changed), commit
     except MemoryError:
@@ -177,7 +175,7 @@ def _open(
 
 
 @lru_cache(maxsize=1)
-def _load(folder: Path, settings: Settings, changed: tuple[int, ...]) -> Network:
+def _load(folder: Path, settings: Settings, changed: tuple[float, ...]) -> Network:
     """Keep the last network in memory, until one of its files is `changed`."""
     return Network(folder, settings)
 
@@ -191,10 +189,9 @@ def _download(model: str, revision: str | None) -> Path:
     try:
         folder = Path(hf_hub_download(model, TOKENIZER, revision=revision)).parent
         hf_hub_download(model, NETWORK, revision=folder.name)
-        for name in weight_files(folder) if settings else ():  # the default has neither
-            hf_hub_download(model, name, revision=folder.name)
-        for name in settings:
-            _download_if_any(model, name, folder.name)
+        if settings:  # the default has none, and holds its own weights
+            for name in (*weight_files(folder), *settings):
+                _download_if_any(model, name, folder.name)
     except Exception as error:  # the hub's classes, its HTTP library's, or a malformed name
         files = " ".join([f'"{NETWORK}*"', TOKENIZER, *settings])
         raise OSError(

@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -26,11 +27,11 @@ SETTINGS = (  # a model may lack any of these
 MAX_TOKENS = 256  # where sentence-transformers cuts for the default, whose tokenizer.json says 128
 POOLED = "sentence_embedding"  # the output of a network that was exported with all its layers
 
-POOLINGS: dict[str, Any] = {  # of states of shape (texts, tokens, width)
-    "cls": lambda states: states[:, 0],
-    "max": lambda states: states.max(axis=1),
-    "mean": lambda states: states.mean(axis=1),
-    "lasttoken": lambda states: states[:, -1],
+POOLINGS: dict[str, Any] = {  # each along the axis of the tokens
+    "cls": partial(np.take, indices=0),
+    "max": np.max,
+    "mean": np.mean,
+    "lasttoken": partial(np.take, indices=-1),
 }
 
 
@@ -42,12 +43,11 @@ class Settings(NamedTuple):
     layers: str  # after the pooling, such as Dense
     prompt: str
     lowers: bool
-    first_position: int
 
     @classmethod
     def of(cls, folder: Path, max_tokens: int | None) -> Self:
         """`max_tokens` comes before the tokenizer's limit, which only some copies of it state."""
-        paths = [folder / name for name in SETTINGS]
+        paths = map(folder.joinpath, SETTINGS)
         files: list[Any] = [json.loads(p.read_bytes()) if p.is_file() else {} for p in paths]
         stated, pooling, modules, prompts, tokenizer, config = files
         limits = tokenizer.get("model_max_length"), config.get("max_position_embeddings")
@@ -61,14 +61,12 @@ class Settings(NamedTuple):
         if prompt and not pooling.get("include_prompt", True):
             raise ValueError("it leaves its prompt out of the pooling, which is not supported.")
         layers = {module["type"].rpartition(".")[2] for module in modules}
-        skips_padding = re.search("roberta|camembert|mpnet", config.get("model_type", ""))
         return cls(
             int(stated.get("max_seq_length") or max_tokens or limit),
             mode,
             " and ".join(sorted(layers - {"Transformer", "Pooling", "Normalize"})),
             prompt,
             bool(stated.get("do_lower_case")),
-            config.get("pad_token_id", 1) + 1 if skips_padding else 0,
         )
 
 
@@ -101,19 +99,20 @@ class Network:
             folder / NETWORK, options, providers=["CPUExecutionProvider"]
         )
         outputs = [output.name for output in self.session.get_outputs()]
-        pools_itself = POOLED in outputs and bool(settings.layers or not settings.pooling)
-        if settings.layers and not pools_itself:
+        self.output = outputs[0]
+        self.pooling = settings.pooling or "mean"
+        if POOLED in outputs and (settings.layers or not settings.pooling):
+            self.output = self.pooling = POOLED
+        elif settings.layers:
             raise ValueError(
                 f"{NETWORK} lacks its layer {settings.layers}. Export it with {POOLED}."
             )
-        self.output = POOLED if pools_itself else outputs[0]
-        self.pooling = POOLED if pools_itself else settings.pooling or "mean"
-        self.width = self.embed([self.tokenize("")]).shape[1]
+        self.width = self.embed(self.tokenize("")).shape[1]
         self.checksum = self._checksum(folder)
 
     def _checksum(self, folder: Path) -> str:
         """Of all that decides an embedding. Stored encoders hold it, so its form is fixed."""
-        max_tokens, _, _, prompt, lowers, _ = self.settings
+        max_tokens, _, _, prompt, lowers = self.settings
         pooling = {"mean": "False", "cls": "True"}.get(self.pooling, self.pooling)
         checksum = hashlib.sha256(f"{max_tokens} {pooling}{prompt}{' lower' * lowers}".encode())
         for name in (NETWORK, TOKENIZER, *weight_files(folder)):
@@ -128,19 +127,18 @@ class Network:
         ids = self.tokenizer.encode(text, padding=None, truncation=self.truncation).ids
         return ids or [0]  # a network needs a token, and not every tokenizer adds one
 
-    def embed(self, tokens: list[list[int]]) -> Array:
+    def embed(self, *texts: list[int]) -> Array:
         """The embeddings of texts that have equally many tokens."""
-        ids = np.array(tokens, np.int64)
+        ids = np.array(texts, np.int64)
         known = {
             "input_ids": ids,
             "attention_mask": np.ones_like(ids),
             "token_type_ids": np.zeros_like(ids),
-            "position_ids": np.indices(ids.shape, np.int64)[1] + self.settings.first_position,
         }
         wanted = [given.name for given in self.session.get_inputs()]
-        if unknown := [name for name in wanted if name not in known]:
-            raise ValueError(f"it needs the input {unknown[0]}, and gets only {', '.join(known)}.")
-        pooled = self.session.run([self.output], {name: known[name] for name in wanted})[0]
+        # ONNX Runtime's error names any other input that the network needs.
+        feed = {name: known[name] for name in wanted if name in known}
+        (pooled,) = self.session.run([self.output], feed)
         if pooled.ndim == 3:
-            pooled = POOLINGS[self.pooling](pooled)
+            pooled = POOLINGS[self.pooling](pooled, axis=1)
         return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
