@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.preprocessing import normalize
-from sklearn.utils import check_array, gen_batches
+from sklearn.utils import gen_batches
 
-from rrl._checks import Array, as_floats, check_same_shape, check_share
+from rrl._checks import Array, check_same_shape, check_share
 from rrl._estimators.intervals import conformal_quantile
 from rrl._gaussians import Gaussians
 from rrl._guarantees.base import Guarantee
@@ -17,6 +17,7 @@ from rrl._guarantees.conformal import coverage_needs
 from rrl._guarantees.scores import SLACK
 from rrl._guarantees.wrapped import encoding
 from rrl._labels import check_index
+from rrl.metrics import _directions
 
 SIMILARITIES_AT_ONCE = 2**22  # this bounds the memory, whatever the number of queries
 
@@ -75,10 +76,9 @@ class NeighborSets(Guarantee):
         check_share(self.coverage, "coverage")
         check_index(queries, clean=clean)
         z = encoding(self.encoder, queries, None)
-        clean = as_floats(clean, "clean")
+        clean = _directions(clean, "clean")
         check_same_shape(encoding=z.mean, clean=clean)
         check_same_shape(document=self._documents[0], query=z.mean[0])
-        clean = _directions(clean, "clean")
         scores = np.empty(len(z))
         for rows, shortfalls, units in self._shortfalls(z):
             best = (clean[rows] @ self._documents.T).argmax(axis=1, keepdims=True)
@@ -108,13 +108,3 @@ class NeighborSets(Guarantee):
             cosines = means[rows] @ self._documents.T
             spread = cosines.std(axis=1, keepdims=True) + SLACK
             yield rows, cosines.max(axis=1, keepdims=True) - cosines, spread * deviations[rows]
-
-
-def _directions(rows: ArrayLike, name: str) -> Array:
-    """A copy with rows of length 1, in single precision."""
-    matrix = check_array(rows, dtype=np.float32, copy=True, input_name=name)
-    lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix, dtype=float))
-    if not lengths.all():
-        raise ValueError(f"Row {lengths.argmin()} of {name} is zero, so it has no cosine.")
-    matrix /= lengths[:, None]
-    return matrix

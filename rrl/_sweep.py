@@ -64,13 +64,10 @@ def sweep(
     shifts = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     if not seed_list or not shifts:
         raise ValueError("Nothing to sweep: seeds, or a list in grid, is empty.")
-    job = partial(_run, trial, shifts)
-    return_as = "generator"
-    if not get_active_backend()[0].supports_return_generator:
-        # Such as "multiprocessing", which also cannot send a closure by itself.
-        job = wrap_non_picklable_objects(job)
-        return_as = "list"
-    runs = Parallel(n_jobs, return_as=return_as)(delayed(job)(seed) for seed in seed_list)
+    # The backend "multiprocessing" can neither send a closure by itself, nor stream its results.
+    job = wrap_non_picklable_objects(partial(_run, trial, shifts))
+    return_as = "generator" if get_active_backend()[0].supports_return_generator else "list"
+    runs = Parallel(n_jobs, return_as=return_as)(map(delayed(job), seed_list))
     if progress:
         runs = tqdm(runs, total=len(seed_list), unit="seed", leave=False)
     return pd.DataFrame([record for run in runs for record in run])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from importlib import import_module
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.model_selection import train_test_split
@@ -103,7 +104,13 @@ def make_world(
         group_graph = Graph([(g, (g + 1) % n_groups) for g in range(n_groups)], n_groups)
     check_graph(group_graph, n_groups, "group_graph", "groups")
     groups = np.arange(d) // group_size
-    covariance = _block_covariance(groups, group_graph, within, between)
+    blocks = within * np.eye(n_groups) + between * group_graph.adjacency().toarray()
+    covariance = (1 - within) * np.eye(d) + blocks[np.ix_(groups, groups)]
+    if np.linalg.eigvalsh(as_floats(covariance, "within or between"))[0] <= 1e-12:
+        raise ValueError(
+            "The latent covariance is not positive definite. "
+            f"Lower the size of within={within} or of between={between}."
+        )
 
     rng = as_rng(random_state)
     means = separation * np.linalg.qr(rng.standard_normal((d, n_classes)))[0].T
@@ -113,19 +120,6 @@ def make_world(
     Z = means[y] + rng.standard_normal((n_rows, d)) @ np.linalg.cholesky(covariance).T
     X = np.tanh(gain * Z @ W1) @ W2 + noise * rng.standard_normal((n_rows, n_inputs))
     return World(X, y, Z, means, covariance, groups, group_graph)
-
-
-def _block_covariance(groups: Array, graph: Graph, within: float, between: float) -> Array:
-    blocks = within * np.eye(graph.n_nodes) + between * graph.adjacency().toarray()
-    covariance = (1 - within) * np.eye(len(groups)) + blocks[np.ix_(groups, groups)]
-    smallest = np.linalg.eigvalsh(as_floats(covariance, "within or between"))[0]
-    if smallest <= 1e-12:
-        cause = f"between={between}" if 0 <= within < 1 else f"within={within}"
-        raise ValueError(
-            f"The latent covariance is not positive definite (an eigenvalue is {smallest:.3g}). "
-            f"Lower the size of {cause}."
-        )
-    return covariance
 
 
 def make_communities(
@@ -146,11 +140,13 @@ def make_communities(
     rng = as_rng(random_state)
     n = len(codes)
     first = rng.integers(n, size=round(n * degree / 2))
+    # With the rows sorted by class, the second end lies at an offset from the first one's class.
     size = sizes[codes[first]]
-    start = (sizes.cumsum() - sizes)[codes[first]]
+    start = sizes.cumsum()[codes[first]] - size
     alike = rng.random(len(first)) < agreement
     offset = np.where(alike, rng.integers(size), size + rng.integers(n - size))
-    return Graph(np.column_stack([first, codes.argsort(kind="stable")[(start + offset) % n]]), n)
+    second = codes.argsort(kind="stable")[(start + offset) % n]
+    return Graph(np.c_[first, second], n)
 
 
 def load_split(name: str, random_state: int | None = None, *, repeat_to: int = 3000) -> Split:
@@ -167,7 +163,8 @@ def load_split(name: str, random_state: int | None = None, *, repeat_to: int = 3
     check_choice(name, "name", ("synthetic", "digits", "breast_cancer"))
     if name == "synthetic":
         world = make_world(random_state=random_state)
-        (train, test), (y_train, y_test) = np.split(world.X, 2), np.split(world.y, 2)
+        train, test = np.split(world.X, 2)
+        y_train, y_test = np.split(world.y, 2)
     else:
         X, y = (load_digits if name == "digits" else load_breast_cancer)(return_X_y=True)
         train, test, y_train, y_test = train_test_split(
@@ -191,15 +188,16 @@ def load_docstrings() -> tuple[Array, Array]:
     >>> len(texts) > 1000, len(set(topics))
     (True, 7)
     """
-    topics_of: dict[str, list[str]] = {}
+    rows = []
     for topic, modules in _TOPICS.items():
-        for module in (import_module(f"scipy.{name}") for name in modules):
-            for name in sorted(set(module.__all__) & set(vars(module))):
-                if callable(member := getattr(module, name)):
-                    topics_of.setdefault(_first_sentence(member.__doc__ or ""), []).append(topic)
-    rows = [(text, topics[0]) for text, topics in topics_of.items() if text and len(topics) == 1]
-    texts, labels = np.array(rows, dtype=object).T
-    return texts, labels
+        for module in modules:
+            members = vars(import_module(f"scipy.{module}"))
+            for name in sorted(members.keys() & members["__all__"]):
+                member = members[name]
+                if callable(member) and (text := _first_sentence(member.__doc__ or "")):
+                    rows.append((text, topic))
+    texts, topics = pd.DataFrame(rows).drop_duplicates(0, keep=False).to_numpy().T
+    return texts, topics
 
 
 def _first_sentence(docstring: str) -> str:

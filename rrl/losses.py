@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rrl._checks import Array, as_floats, check_choice, check_same_shape
+from rrl._checks import Array, check_choice, check_same_shape, matching_floats
 from rrl._structure.graph import Graph, check_graph
 
 __all__ = ["laplacian", "likelihood", "sparsity", "symmetric_kl", "uncertainty"]
@@ -25,7 +25,7 @@ def uncertainty(log_variance: ArrayLike, *, phi: str = "logdet") -> tuple[float,
     (2.0, array([[1., 1.]]))
     """
     check_choice(phi, "phi", ("logdet", "trace"))
-    (log_variance,) = _matrices(log_variance=log_variance)
+    (log_variance,) = matching_floats(2, log_variance=log_variance)
     n = len(log_variance)
     if phi == "logdet":
         return float(log_variance.sum() / n), np.full(log_variance.shape, 1 / n)
@@ -43,8 +43,8 @@ def likelihood(
     >>> likelihood([[0]], [[0]], [[2]])
     (2.0, array([[-2.]]), array([[-1.5]]))
     """
-    mean, log_variance, reference = _matrices(
-        mean=mean, log_variance=log_variance, reference=reference
+    mean, log_variance, reference = matching_floats(
+        2, mean=mean, log_variance=log_variance, reference=reference
     )
     n = len(mean)
     error = mean - reference
@@ -83,7 +83,7 @@ def sparsity(mean: ArrayLike, groups: ArrayLike | None = None) -> tuple[float, A
     >>> sparsity([[3, 4, -1]])[0], sparsity([[3, 4, -1]], groups=["a", "a", "b"])[0]
     (8.0, 6.0)
     """
-    (mean,) = _matrices(mean=mean)
+    (mean,) = matching_floats(2, mean=mean)
     groups = np.arange(mean.shape[1]) if groups is None else np.asarray(groups)
     check_same_shape(groups=groups, **{"a row of the means": mean[0]})
     names, group = np.unique(groups, return_inverse=True)
@@ -92,20 +92,11 @@ def sparsity(mean: ArrayLike, groups: ArrayLike | None = None) -> tuple[float, A
     return float(lengths.sum() / len(mean)), direction / len(mean)
 
 
-def _matrices(**named: ArrayLike) -> list[Array]:
-    arrays = {name: as_floats(values, name, ndim=2) for name, values in named.items()}
-    check_same_shape(**arrays)
-    for name, array in arrays.items():
-        if array.size == 0:
-            raise ValueError(f"{name} is empty; a loss needs at least one row and one column.")
-    return list(arrays.values())
-
-
 def _over_edges(
     graph: Graph, cost: Callable, derivative: Callable, **named: ArrayLike
 ) -> tuple[float, Array]:
     """The weighted sum of the `cost` of the differences across edges, and its gradient."""
-    (values,) = _matrices(**named)
+    (values,) = matching_floats(2, **named)
     check_graph(graph, len(values))
     gaps = np.subtract(*values[graph.edges.T])
     slopes = graph.weights[:, None] * derivative(gaps)

@@ -7,9 +7,17 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
-from sklearn.preprocessing import normalize
+from sklearn.utils import check_array
 
-from rrl._checks import Array, as_floats, check_choice, check_count, check_same_shape, check_share
+from rrl._checks import (
+    Array,
+    as_floats,
+    check_choice,
+    check_count,
+    check_same_shape,
+    check_share,
+    matching_floats,
+)
 from rrl._gaussians import Gaussians
 from rrl._labels import select_labels
 from rrl._structure.taxonomy import Taxonomy, lineages
@@ -40,10 +48,7 @@ def stability(
     >>> stability([[0, 0], [2, 0]], [[3, 4], [2, 0]])
     2.5
     """
-    mean = as_floats(mean, "mean", ndim=2)
-    perturbed = as_floats(perturbed, "perturbed")
-    check_same_shape(mean=mean, perturbed=perturbed)
-    _check_rows(mean)
+    mean, perturbed = matching_floats(2, mean=mean, perturbed=perturbed)
     distance = np.linalg.norm(mean - perturbed, axis=1)
     if scale_free:
         if (mean == mean[0]).all():
@@ -79,20 +84,17 @@ def coverage(
     """
     check_share(level, "level")
     check_choice(region, "region", ("ellipsoid", "ball"))
-    reference = as_floats(reference, "reference")
-    check_same_shape(mean=z.mean, reference=reference)
-    _check_rows(reference)
+    mean, reference = matching_floats(2, mean=z.mean, reference=reference)
     d = reference.shape[1]
     if region == "ellipsoid":
         return float(np.mean(z.squared_mahalanobis(reference) <= stats.chi2.ppf(level, d)))
-    shapes = z.variances if z.scales is None else np.hstack([z.variances, z.scales])
-    if z.factors is not None:
-        shapes = np.hstack([shapes, z.factors.reshape(len(z), -1)])
+    # Rows with equal covariances share one radius.
+    shapes = np.c_[z.variances, z._scales(), z._factors().reshape(len(z), -1)]
     _, first, kind = np.unique(shapes, axis=0, return_index=True, return_inverse=True)
     draws = stats.norm.ppf(stats.qmc.Sobol(d, seed=0).random(4096)) ** 2
     spectra = (np.linalg.svdvals(z[i].covariance()[0]) for i in first)
     squared_radii = np.array([np.quantile(draws @ spectrum, level) for spectrum in spectra])
-    return float(np.mean(((reference - z.mean) ** 2).sum(axis=1) <= squared_radii[kind.ravel()]))
+    return float(np.mean(((reference - mean) ** 2).sum(axis=1) <= squared_radii[kind.ravel()]))
 
 
 def r_auroc(embeddings: ArrayLike, labels: ArrayLike, uncertainty: ArrayLike) -> float:
@@ -105,18 +107,15 @@ def r_auroc(embeddings: ArrayLike, labels: ArrayLike, uncertainty: ArrayLike) ->
     >>> r_auroc([[1, 0], [9, 1], [1, 2]], ["a", "a", "b"], [0.1, 0.2, 0.9])
     1.0
     """
-    embeddings = as_floats(embeddings, "embeddings", ndim=2)
-    uncertainty = as_floats(uncertainty, "uncertainty", ndim=1)
+    embeddings = _directions(embeddings, "embeddings")
     check_count(len(embeddings), "The number of embeddings", 2)
-    column = {"a column of embeddings": embeddings[:, 0]}
-    check_same_shape(labels=np.asarray(labels), uncertainty=uncertainty, **column)
-    labels = select_labels(labels, None, len(embeddings))[1]
-    if not (nonzero := embeddings.any(axis=1)).all():
-        raise ValueError(f"Row {nonzero.argmin()} of embeddings is zero, so it has no cosine.")
-    search = NearestNeighbors(n_neighbors=1).fit(normalize(embeddings))
+    _, labels = select_labels(labels, None, len(embeddings))
+    uncertainty = as_floats(uncertainty, "uncertainty")
+    check_same_shape(labels=labels, uncertainty=uncertainty)
+    search = NearestNeighbors(n_neighbors=1).fit(embeddings)
     wrong = labels[search.kneighbors(return_distance=False)[:, 0]] != labels
-    if wrong.all() or not wrong.any():
-        which = "No" if wrong.any() else "Every"
+    if len(set(wrong)) == 1:
+        which = "No" if wrong.all() else "Every"
         raise ValueError(f"{which} row's nearest neighbour has its label, so there is no R-AUROC.")
     return float(roc_auc_score(wrong, uncertainty))
 
@@ -178,12 +177,10 @@ def classification_scores(y: ArrayLike, proba: ArrayLike, classes: ArrayLike) ->
     >>> classification_scores(["a", "a"], [[0.9, 0.1], [0.4, 0.6]], ["a", "b"])["accuracy"]
     0.5
     """
-    proba = as_floats(proba, "proba", ndim=2)
+    (proba,) = matching_floats(2, proba=proba)
     classes = np.asarray(classes)
-    check_same_shape(y=np.asarray(y), **{"a column of proba": proba[:, 0]})
-    _check_rows(proba)
     check_same_shape(classes=classes, **{"a row of proba": proba[0]})
-    labels = select_labels(y, None, len(proba))[1]
+    _, labels = select_labels(y, None, len(proba))
     _check_labels_can_match(labels.tolist(), classes.tolist())
     correct = classes[proba.argmax(axis=1)] == labels
     confidence = proba.max(axis=1)
@@ -208,14 +205,14 @@ def mistake_distance(y: ArrayLike, predicted: ArrayLike, taxonomy: Taxonomy) -> 
     """
     answers = np.asarray(predicted, dtype=object)
     check_same_shape(y=np.asarray(y), predicted=answers)
-    _check_rows(answers)
+    check_count(answers.size, "The number of answers")
     levels = []
     paths = lineages(taxonomy, select_labels(y, None, len(answers))[1].tolist())
     for path, answer in zip(paths, answers, strict=True):
         if answer is not None and answer not in path:
             shared = set(taxonomy.ancestors(answer))
             levels.append(sum(node not in shared for node in path))
-    return float(np.mean(levels)) if levels else 0.0
+    return float(np.mean(levels or 0))
 
 
 def _check_labels_can_match(labels: list, classes: list) -> None:
@@ -241,15 +238,17 @@ def _calibration_bins(
 
 
 def _outcomes(correct: ArrayLike, confidence: ArrayLike) -> tuple[Array, Array]:
-    correct = as_floats(correct, "correct", 1)
-    confidence = as_floats(confidence, "confidence", 1)
-    check_same_shape(correct=correct, confidence=confidence)
-    _check_rows(correct)
+    correct, confidence = matching_floats(1, correct=correct, confidence=confidence)
     if not np.isin(correct, (0, 1)).all():
         raise ValueError("correct must hold only booleans, or 0 and 1.")
     return correct, confidence
 
 
-def _check_rows(array: Array) -> None:
-    if len(array) == 0:
-        raise ValueError("The input is empty; a metric needs at least one row.")
+def _directions(rows: ArrayLike, name: str) -> Array:
+    """A copy with rows of length 1, in single precision."""
+    matrix = check_array(rows, dtype=np.float32, copy=True, input_name=name)
+    lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix, dtype=float))
+    if not lengths.all():
+        raise ValueError(f"Row {lengths.argmin()} of {name} is zero, so it has no cosine.")
+    matrix /= lengths[:, None]
+    return matrix

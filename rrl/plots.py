@@ -10,6 +10,7 @@ Names taken from the data are shown as plain text, never as mathtext.
 
 import base64
 import io
+import re
 from collections.abc import Callable, Iterable
 from html import escape
 from pathlib import Path
@@ -96,8 +97,9 @@ def lines(
         if len(mean) > _MOST_MARKERS:
             look["marker"] = ""
         ax.plot(mean.index, mean, markersize=5, **look)
-        band = (mean.index, mean - spread, mean + spread)
-        ax.fill_between(*band, color=look["color"], alpha=0.15, linewidth=0)
+        ax.fill_between(
+            mean.index, mean - spread, mean + spread, color=look["color"], alpha=0.15, linewidth=0
+        )
     ax.grid(True, axis="y")
     return _legend(ax)
 
@@ -115,9 +117,9 @@ def bars(
         del look["marker"]
         height = 0.8 / len(parts)
         centers = np.arange(len(categories)) - 0.4 + (k + 0.5) * height
-        spread = cells["std"] if cells["std"].notna().any() else None
+        spread = cells["std"].fillna(0)
         ax.barh(centers, cells["mean"], height, xerr=spread, error_kw={"lw": 0.8}, **look)
-    ax.set_yticks(range(len(categories)), [_plain(name) for name in categories])
+    ax.set_yticks(range(len(categories)), map(_plain, categories))
     ax.set_ylim(len(categories) - 0.5, -0.5)
     ax.grid(True, axis="x")
     return _legend(ax)
@@ -131,14 +133,14 @@ def heatmap(table: pd.DataFrame, x: str, y: str, value: str, *, ax: Axes | None 
     spread = cells.std().unstack().to_numpy()
     image = ax.imshow(mean, origin="lower", aspect="auto")
     digits = int(np.clip(3 - np.log10(np.nanmax(np.abs(mean)) or 1), 0, 3))
-    for (i, j), number in np.ndenumerate(mean.to_numpy()):
+    for (i, j), number in np.ndenumerate(mean):
         text = f"{number:.{digits}f}"
         if np.isfinite(spread[i, j]):
             text += f"\n±{spread[i, j]:.{digits}f}"
-        color = "black" if np.all(np.greater(image.norm(number), 0.55)) else "white"
+        color = "black" if np.greater(image.norm(number), 0.55) else "white"
         ax.text(j, i, text, ha="center", va="center", color=color, fontsize="small")
-    ax.set_xticks(range(mean.shape[1]), [_plain(tick) for tick in mean.columns])
-    ax.set_yticks(range(mean.shape[0]), [_plain(tick) for tick in mean.index])
+    ax.set_xticks(range(mean.shape[1]), map(_plain, mean.columns))
+    ax.set_yticks(range(mean.shape[0]), map(_plain, mean.index))
     ax.figure.colorbar(image, ax=ax, label=_label(value)).outline.set_visible(False)
     ax.tick_params(length=0)
     ax.set_frame_on(False)
@@ -148,8 +150,8 @@ def heatmap(table: pd.DataFrame, x: str, y: str, value: str, *, ax: Axes | None 
 def surface(table: pd.DataFrame, x: str, y: str, value: str, *, ax: Any = None) -> Axes:
     """Mean `value` over `x` and `y`, on axes made with ``projection="3d"``."""
     ax = _axes(plt.figure().add_subplot(projection="3d") if ax is None else ax, x, y)
-    mean = table.groupby([y, x])[value].mean().unstack()
-    ax.plot_surface(*np.meshgrid(mean.columns, mean.index), mean.to_numpy(), cmap="cividis")
+    mean = table.pivot_table(value, y, x, dropna=False)
+    ax.plot_surface(*np.meshgrid(mean.columns, mean.index), mean, cmap="cividis")
     ax.set_zlabel(_label(value))
     for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
         axis.get_major_locator().set_params(nbins=4)
@@ -192,13 +194,13 @@ def ellipses(
     if z.mean.shape[1] < 2:
         raise ValueError("Ellipses need Gaussians of at least two dimensions.")
     ax = _axes(ax, "z₁", "z₂")
-    (dots,) = ax.plot(*z.mean[:, :2].T, linestyle="", **_look(ax, label, marker="."))
-    for i, mean in enumerate(z.mean):
-        lengths, directions = np.linalg.eigh(z[i].covariance()[0, :2, :2])
-        width, height = 2 * np.sqrt(stats.chi2.ppf(level, 2) * lengths)
-        angle = np.degrees(np.arctan2(directions[1, 0], directions[0, 0]))
-        outline = Ellipse(mean[:2], width, height, angle=angle, fill=False, color=dots.get_color())
-        ax.add_patch(outline)
+    centers = z.mean[:, :2]
+    (dots,) = ax.plot(*centers.T, linestyle="", **_look(ax, label, marker="."))
+    for i, center in enumerate(centers):
+        variances, directions = np.linalg.eigh(z[i].covariance()[0, :2, :2])
+        diameters = 2 * np.sqrt(stats.chi2.ppf(level, 2) * variances)
+        angle = np.angle(complex(*directions[:, 0]), deg=True)
+        ax.add_patch(Ellipse(center, *diameters, angle=angle, fill=False, color=dots.get_color()))
     ax.autoscale_view()
     return _legend(ax)
 
@@ -209,9 +211,9 @@ def images(X: ArrayLike, *, limits: tuple[float, float], ax: Axes | None = None)
     side = round(np.sqrt(X.shape[1]))
     if side**2 != X.shape[1]:
         raise ValueError(f"Rows of {X.shape[1]} columns are not square images.")
-    tiles = np.pad(X.reshape(-1, side, side), ((0, 0), (0, 0), (0, 1)), constant_values=np.nan)
+    tiles = np.insert(X.reshape(-1, side, side), side, np.nan, axis=2)  # a blank edge parts them
     ax = _axes(ax, "", "")
-    ax.imshow(np.hstack(list(tiles)), cmap="gray_r", vmin=limits[0], vmax=limits[1])
+    ax.imshow(np.hstack(list(tiles)), cmap="gray_r", clim=limits)
     ax.set(xticks=[], yticks=[], frame_on=False)
     return ax
 
@@ -242,9 +244,9 @@ def slider(
     if start is not None and start not in values:
         raise ValueError(f"start={start!r} is not one of the values.")
     first = 0 if start is None else values.index(start)
-    frames: dict[int, bytes] = {}
+    frames: dict[int, str] = {}
     places: list[Any] = []
-    for k in sorted(range(len(values)), key=lambda k: k != first):
+    for k in dict.fromkeys([first, *range(len(values))]):  # the opening frame is drawn first
         figure = getattr(draw(values[k]), "figure", None)
         if not isinstance(figure, Figure):
             raise TypeError("draw must return the figure or the axes that it drew.")
@@ -254,15 +256,18 @@ def slider(
                 ax.set_position(place)
         picture = io.BytesIO()
         figure.savefig(picture, format="png")
-        frames[k] = picture.getvalue()
+        frames[k] = base64.b64encode(picture.getvalue()).decode()
         places = places or [ax.get_position() for ax in figure.axes]
         plt.close(figure)
-    names = [f"{v:g}" if isinstance(v, float) else str(v) for v in values]
-    return _Slider(label, names, [frames[k] for k in sorted(frames)], first, alt)
+    names = [escape(f"{v:g}" if isinstance(v, float) else str(v)) for v in values]
+    return _Slider(label, names, frames, first, alt)
 
 
 class _Slider:
-    """Frames and a range input, as HTML. Where scripts are off, it shows the opening frame."""
+    """Frames and a range input, as HTML. Where scripts are off, it shows the opening frame.
+
+    The `names` are already escaped, and the `frames` are pictures in base 64.
+    """
 
     _MOVE = (
         "const box = this.closest('.rrl-slider'), frames = box.querySelectorAll('img');"
@@ -270,20 +275,20 @@ class _Slider:
         "this.ariaValueText = box.querySelector('b').textContent = frames[this.value].dataset.name"
     )
 
-    def __init__(self, label: str, names: list[str], frames: list[bytes], first: int, alt: str):
+    def __init__(self, label: str, names: list[str], frames: dict[int, str], first: int, alt: str):
         self._summary = f"<slider over {label}, with {len(frames)} frames>"
         pictures = "".join(
-            f'<img src="data:image/png;base64,{base64.b64encode(frame).decode()}"'
-            f' alt="{escape(alt or label)}" data-name="{escape(name)}"'
+            f'<img src="data:image/png;base64,{frames[k]}"'
+            f' alt="{escape(alt or label)}" data-name="{name}"'
             f' style="display:{"block" if k == first else "none"};max-width:100%;margin:auto">'
-            for k, (name, frame) in enumerate(zip(names, frames, strict=True))
+            for k, name in enumerate(names)
         )
         self.html = (
             f'<div class="rrl-slider">{pictures}'
             '<label style="display:block;max-width:30em;margin:0.5em auto;text-align:center">'
-            f"{escape(label)}: <b>{escape(names[first])}</b>"
+            f"{escape(label)}: <b>{names[first]}</b>"
             f'<input type="range" min="0" max="{len(frames) - 1}" value="{first}"'
-            f' aria-valuetext="{escape(names[first])}"'
+            f' aria-valuetext="{names[first]}"'
             f' autocomplete="off" oninput="{escape(self._MOVE)}"'
             ' style="display:block;width:100%;height:2em;margin:0"></label></div>'
         )
@@ -309,19 +314,16 @@ def _label(column: str) -> str:
     return _LABELS.get(column, _plain(column))
 
 
-def _look(ax: Axes, name: object, others: Iterable[object] = (), **fixed: Any) -> dict[str, Any]:
+def _look(ax: Axes, name: Any, others: Iterable = (), **fixed: Any) -> dict[str, Any]:
     """A method's own look. Any other name gets a colour that is free on `ax` and among `others`."""
     drawn = [line.get_color() for line in ax.lines] + [bar.get_facecolor() for bar in ax.patches]
-    reserved = [_METHODS[str(other)][0] for other in others if str(other) in _METHODS]
+    reserved = [_METHODS[other][0] for other in others if other in _METHODS]
     taken = [to_hex(color) for color in drawn + reserved]
     cycle = plt.rcParams["axes.prop_cycle"].by_key().get("color", _PALETTE)
     least_used = min(cycle, key=lambda color: taken.count(to_hex(color)))
-    color, marker = _METHODS.get(str(name), (least_used, "o"))
-    look = {"color": color, "marker": marker}
-    if name is not None:
-        text = _plain(name)
-        look["label"] = " " + text if text.startswith("_") else text  # "_" would hide it
-    return look | fixed
+    color, marker = _METHODS.get(name, (least_used, "o"))
+    label = None if name is None else re.sub("^_", " _", _plain(name))  # "_" would hide it
+    return {"color": color, "marker": marker, "label": label, **fixed}
 
 
 def _legend(ax: Axes) -> Axes:

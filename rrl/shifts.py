@@ -28,12 +28,10 @@ def gaussian_noise(X: ArrayLike, tau: ArrayLike, random_state: Seed = None) -> A
            [3.6, 4.1]])
     """
     X = as_floats(X, "X", ndim=2, gaps=True)
-    tau = as_floats(tau, "tau")
-    if tau.shape not in ((), (len(X),)):
-        raise ValueError(f"tau must be a number or have shape ({len(X)},), not {tau.shape}.")
+    tau = _one_for_each(tau, "tau", len(X))
     if (tau < 0).any():
         raise ValueError("tau must not be negative.")
-    return X + tau.reshape(-1, 1) * as_rng(random_state).standard_normal(X.shape)
+    return X + tau[:, None] * as_rng(random_state).standard_normal(X.shape)
 
 
 def mixed_noise(X: ArrayLike, max_tau: float = 2.0, random_state: Seed = None) -> Array:
@@ -58,9 +56,7 @@ def subsample(
     """
     check_share(rate, "rate", closed=True)
     X = as_floats(X, "X", ndim=2, gaps=True)
-    fill = as_floats(fill, "fill", gaps=True)
-    if fill.shape not in ((), X.shape[1:]):
-        raise ValueError(f"fill must be a number or have shape {X.shape[1:]}, not {fill.shape}.")
+    fill = _one_for_each(fill, "fill", X.shape[1], gaps=True)
     return np.where(as_rng(random_state).random(X.shape) < rate, fill, X)
 
 
@@ -77,14 +73,22 @@ def typos(texts: Iterable[Any], rate: ArrayLike, random_state: Seed = None) -> l
     if isinstance(texts, str) or getattr(texts, "ndim", 1) != 1:
         raise ValueError("texts must be a list or a 1-D column of texts.")
     texts = list(texts)
-    rates = as_floats(rate, "rate")
-    if rates.shape not in ((), (len(texts),)) or ((rates < 0) | (rates > 1)).any():
-        raise ValueError("rate must be a number between 0 and 1, or one for each text.")
+    rates = _one_for_each(rate, "rate", len(texts))
+    if any(rates != rates.clip(0, 1)):
+        raise ValueError("rate must be between 0 and 1.")
     rng = as_rng(random_state)
     return [
         _mistype(text, own_rate, rng) if isinstance(text, str) else text
-        for text, own_rate in zip(texts, np.broadcast_to(rates, len(texts)), strict=True)
+        for text, own_rate in zip(texts, rates, strict=True)
     ]
+
+
+def _one_for_each(values: ArrayLike, name: str, n: int, *, gaps: bool = False) -> Array:
+    """`n` numbers, from that many or from one for all."""
+    array = as_floats(values, name, gaps=gaps)
+    if array.shape not in ((), (n,)):
+        raise ValueError(f"{name} must be a number or have shape ({n},), not {array.shape}.")
+    return np.broadcast_to(array, n)
 
 
 def _mistype(text: str, rate: float, rng: np.random.Generator) -> str:
@@ -92,13 +96,14 @@ def _mistype(text: str, rate: float, rng: np.random.Generator) -> str:
     own_letters = sorted(set(filter(str.isalpha, text.lower())))
     typed = list(text)
     for i in np.flatnonzero(chance < rate):
-        if not text[i].isalpha():
+        letter, following = text[i], text[i + 1 : i + 2]
+        if not letter.isalpha():
             continue
-        alphabet = ascii_lowercase if text[i].isascii() else own_letters
-        others = [letter for letter in alphabet if letter != text[i].lower()] or [""]
+        alphabet = ascii_lowercase if letter.isascii() else own_letters
+        others = [other for other in alphabet if other != letter.lower()] or [""]
         wrong = others[int(choice[i] * len(others))]
         slip = _SLIPS[int(kind[i] * len(_SLIPS))]
-        if slip == "swap" and text[i + 1 : i + 2].isalpha() and text[i + 1] != text[i]:
+        if slip == "swap" and following.isalpha() and following != letter:
             typed[i : i + 2] = typed[i + 1], typed[i]
         else:  # a letter that has none to swap with is replaced
             typed[i] = {"drop": "", "insert": typed[i] + wrong}.get(slip, wrong)
@@ -135,14 +140,16 @@ def rewire(graph: Graph, share: float, random_state: Seed = None) -> Graph:
     rng = as_rng(random_state)
     edges = graph.edges.copy()
     moved = rng.permutation(len(edges)) < round(share * len(edges))
-    edges[moved] = _new_pairs(edges[~moved], graph.n_nodes, int(moved.sum()), rng)
+    edges[moved] = _new_pairs(edges[~moved], graph.n_nodes, moved.sum(), rng)
     return Graph(edges, graph.n_nodes, graph.weights)
 
 
 def _new_pairs(taken: Array, n_nodes: int, count: int, rng: np.random.Generator) -> Array:
     """Distinct random pairs outside the sorted edges `taken`, without listing all pairs."""
+    # The pairs i < j are numbered row by row. A draw among the free ones skips the taken numbers.
     first = np.r_[0, np.arange(n_nodes - 1, 0, -1).cumsum()]  # the number of pair (i, i + 1)
-    numbers = first[taken[:, 0]] + taken[:, 1] - taken[:, 0] - 1
+    low, high = taken.T
+    numbers = first[low] + high - low - 1
     drawn = rng.choice(first[-1] - len(taken), count, replace=False)
     drawn += np.searchsorted(numbers - np.arange(len(taken)), drawn, side="right")
     i = np.searchsorted(first, drawn, side="right") - 1
