@@ -22,7 +22,7 @@ def observations(X: Array, y: Array | int = 0) -> Array:
     same_row = _number_rows(X)
     copy = _number_rows(np.c_[same_row, np.broadcast_to(y, len(X))])
     disputed = np.bincount(copy)[copy] < np.bincount(same_row)[same_row]
-    if copy.max() + 1 < len(X) and (disputed.mean() > BY_CHANCE or _are_equal_by_chance(X)):
+    if copy.max() + 1 < len(X) and max(disputed.mean(), equals_by_chance(X)) > BY_CHANCE:
         return np.arange(len(X))
     return copy
 
@@ -33,10 +33,11 @@ def _number_rows(X: Array) -> Array:
     return np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1]
 
 
-def _are_equal_by_chance(X: Array) -> bool:
+def equals_by_chance(X: Array) -> float:
+    """How many equals a row would have on average, if the columns were independent."""
     some = X[:: 1 + len(X) // HELD_OUT]
     shares = (np.unique_counts(column).counts / len(some) for column in some.T)
-    return bool(len(X) * math.prod(share @ share for share in shares) > BY_CHANCE)
+    return len(X) * math.prod(share @ share for share in shares)
 
 
 def quantile_bins(values: Array, n_bins: int) -> Array:
