@@ -22,8 +22,10 @@ def observations(X: Array, y: Array | int = 0) -> Array:
     same_row = _number_rows(X)
     copy = _number_rows(np.c_[same_row, np.broadcast_to(y, len(X))])
     disputed = np.bincount(copy)[copy] < np.bincount(same_row)[same_row]
-    if copy.max() + 1 < len(X) and max(disputed.mean(), equals_by_chance(X)) > BY_CHANCE:
-        return np.arange(len(X))
+    if copy.max() + 1 < len(X):
+        by_chance = len(X) * chance_of_equal(X[:: 1 + len(X) // HELD_OUT])
+        if max(disputed.mean(), by_chance) > BY_CHANCE:
+            return np.arange(len(X))
     return copy
 
 
@@ -33,11 +35,10 @@ def _number_rows(X: Array) -> Array:
     return np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1]
 
 
-def equals_by_chance(X: Array) -> float:
-    """How many equals a row would have on average, if the columns were independent."""
-    some = X[:: 1 + len(X) // HELD_OUT]
-    shares = (np.unique_counts(column).counts / len(some) for column in some.T)
-    return len(X) * math.prod(share @ share for share in shares)
+def chance_of_equal(X: Array) -> float:
+    """The probability that two rows agree, if the columns were independent."""
+    shares = (np.unique_counts(column).counts / len(X) for column in X.T)
+    return float(math.prod(share @ share for share in shares))
 
 
 def quantile_bins(values: Array, n_bins: int) -> Array:
