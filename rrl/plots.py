@@ -117,7 +117,7 @@ def bars(
         del look["marker"]
         height = 0.8 / len(parts)
         centers = np.arange(len(categories)) - 0.4 + (k + 0.5) * height
-        spread = cells["std"].fillna(0)
+        spread = cells["std"] if cells["std"].count() else None
         ax.barh(centers, cells["mean"], height, xerr=spread, error_kw={"lw": 0.8}, **look)
     ax.set_yticks(range(len(categories)), map(_plain, categories))
     ax.set_ylim(len(categories) - 0.5, -0.5)

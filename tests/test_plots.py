@@ -78,6 +78,12 @@ def test_bars_and_heatmaps_show_the_means():
     assert_array_equal(DRAW["heatmap"]().images[0].get_array(), [[0, 10], [2, 12]])
 
 
+def test_bars_of_single_values_have_no_error_bars_so_each_container_takes_labels():
+    ax = plots.bars(TABLE.query("p == 0"), "score", "tau", by="method")
+    labels = [text.get_text() for bars in ax.containers for text in ax.bar_label(bars)]
+    assert labels == ["0", "10", "0", "10"]
+
+
 def test_curves_show_the_metrics():
     curve = DRAW["risk_coverage"]().lines[0].get_data()
     assert_allclose(curve, metrics.risk_coverage_curve(*OUTCOMES))
