@@ -121,3 +121,6 @@ def _run(command: str, work: Callable[..., Any], options: Options | ScoreOptions
 # So that help() and the manual show each keyword with its type and its default.
 vars(audit)["__signature__"] = signature(Options).replace(return_annotation="Audit")
 vars(score)["__signature__"] = signature(ScoreOptions).replace(return_annotation="ScoreResult")
+# And so that the error for a wrong keyword names the function that the user called.
+Options.__init__.__qualname__ = "audit"
+ScoreOptions.__init__.__qualname__ = "score"

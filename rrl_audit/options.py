@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral, Real
 from typing import Any
 
 TASKS = ("classification", "regression")
@@ -49,12 +48,11 @@ class Options(SharedOptions):
     random_state: int = 0
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.risk, Real) and 0 < self.risk < 1):
-            raise ValueError(f"risk must lie strictly between 0 and 1, got {self.risk!r}.")
-        if not isinstance(seed := self.random_state, Integral) or seed < 0:
-            raise ValueError(f"The seed must be a whole number, at least 0, got {seed!r}.")
-        if self.task not in (None, *TASKS):
-            raise ValueError(f"task must be 'classification' or 'regression', got {self.task!r}.")
+        from rrl._checks import check_choice, check_count, check_share  # late, for a quick --help
+
+        check_share(self.risk, "risk")
+        check_count(self.random_state, "The seed", 0)
+        check_choice(self.task, "task", (*TASKS, None))
         if self.catch is not None and self.per_class:
             raise ValueError("--catch holds the risk in one class, so it takes no --per-class.")
 

@@ -25,10 +25,14 @@ class Repeats:
 
 
 def find_repeats(prints: Array, y: Array, features: pd.DataFrame) -> Repeats:
-    """Equal rows are copies, unless their labels differ, they are common, or values are few."""
+    """Equal rows are copies, unless their labels differ, they are common, or values are few.
+
+    This is stricter than the estimators' `observations`, which judges a table as a whole: here a
+    copy that passed for an observation would leak across folds, and into the certificate.
+    """
     equals = pd.Series(y).groupby([prints, y], sort=False)
     group = equals.ngroup()
-    turn = equals.cumcount()
+    turn = equals.cumcount()  # how many of its equals come before a row
     counts = equals.transform("size")
     if equals.ngroups >= LEAST_DISTINCT:
         counts //= np.gcd.reduce(counts.to_numpy())  # the times that the table was repeated
@@ -40,6 +44,7 @@ def find_repeats(prints: Array, y: Array, features: pd.DataFrame) -> Repeats:
     is_disputed = group.groupby(prints).transform("nunique") > 1
     separate = is_disputed | is_common & (counts > COMMON_EXCESS * usual)
     separate |= counts.max() > 1 and _has_few_values(features[unrepeated])
+    # Separate equals get a number each, which only the table's repetitions share.
     observation = pd.factorize(group * len(y) + separate * (turn % counts))[0]
     once = ~pd.Index(observation).duplicated()
     return Repeats(observation, unrepeated, once, separate.to_numpy())

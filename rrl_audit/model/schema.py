@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rrl._batch.profile import FEW
 from rrl_audit.arrays import Array
 from rrl_audit.model.groups import Grouping
 from rrl_audit.model.repeats import fingerprints
@@ -77,9 +78,24 @@ class Schema:
         return [column for column in self.features.used if column.kind == "text"]
 
     @property
+    def embedded(self) -> list[str]:
+        """The features that are coordinates of a text's embedding."""
+        return [name for column in self.text_columns for name in column.names]
+
+    @property
     def owners(self) -> dict[str, str]:
         """The table's column for each feature. An embedding has many features."""
         return {name: column.name for column in self.features.used for name in column.names}
+
+    def unchecked(self, features: pd.DataFrame) -> list[str]:
+        """The coordinates of texts whose only possible fault is to be missing.
+
+        The encoder is our own, so a coordinate breaks only if many rows hold the same text.
+        Otherwise new words or typos would pass for a fault in a few coordinates.
+        """
+        many = max(FEW * len(features), 2)
+        coordinates = features.filter(self.embedded).items()
+        return [name for name, cells in coordinates if not any(cells.value_counts() > many)]
 
     def reading(self, *more: str, **options: Any) -> Reading:
         """A reading that keeps the columns with a role, and any `more`, as text."""
@@ -93,20 +109,22 @@ class Schema:
         if self.own:
             own = self.features.as_pandas(table, reading, self.own)
         # An embedding's last bits depend on the processor, so a text stands for itself.
-        embedded = [name for column in self.text_columns for name in column.names]
         texts = [column.name for column in self.text_columns]
         texts += [name for name in self.own if name not in {*self.owners.values(), self.id}]
-        exact = {name: cells for name, cells in features.items() if name not in embedded}
+        exact = {name: features[name] for name in features.columns.drop(self.embedded)}
         exact |= {name: table.words(name) for name in texts}
         return Rows(features, fingerprints(pd.DataFrame(exact, features.index, copy=False)), own)
 
     def read_rows(self, table: Table, reading: Reading, task: Task) -> pd.DataFrame:
         """Each row's `line`, `id`, label as `given`, `truth`, groups and texts."""
-        more: dict[str, Any] = {f"group_{g.column}": g.of(table, reading) for g in self.groupings}
-        texts = [column.name for column in self.text_columns]
-        more |= {f"text_{n}": table.text(n, reading.missing) if table.has(n) else "" for n in texts}
-        if not task.is_number:
-            return read_rows(table, self.id, self.label, task.names, reading).assign(**more)
-        truth = self.features.values(table, self.label, reading)
-        given = np.where(np.isnan(truth), "", table.words(self.label))
-        return read_rows(table, self.id, "", [], reading).assign(given=given, truth=truth, **more)
+        classes = "" if task.is_number else self.label  # the column that holds them
+        frame = read_rows(table, self.id, classes, task.names, reading)
+        if task.is_number:
+            frame["truth"] = self.features.values(table, self.label, reading)
+            frame["given"] = np.where(frame.truth.isna(), "", table.words(self.label))
+        for grouping in self.groupings:
+            frame[f"group_{grouping.column}"] = grouping.of(table, reading)
+        for column in self.text_columns:
+            name = column.name
+            frame[f"text_{name}"] = table.text(name, reading.missing) if table.has(name) else ""
+        return frame

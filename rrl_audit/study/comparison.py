@@ -21,7 +21,7 @@ def scores(task: Task, answers: Array, y: Array) -> Record:
         squared = np.mean(errors**2)
         return {"mae": errors.mean(), "rmse": squared**0.5, "r2": 1 - squared / y.var()}
     right, confidence, *ranked = outcomes(task, answers, y)
-    can_rank = ranked and 0 < ranked[0].mean() < 1
+    can_rank = ranked and 0 < ranked[0].mean() < 1  # some rows are sought, and some are not
     figures = {
         "accuracy": right.mean(),
         "auroc": metrics.roc_auc_score(*ranked) if can_rank else None,
@@ -41,7 +41,11 @@ def losses(task: Task, answers: Array, y: Array) -> Array:
 
 
 def outcomes(task: Task, answers: Array, y: Array) -> Any:
-    """Right or not, and the confidence. Then the same for the caught class, or the rarer of two."""
+    """For each row: whether its answer is right, and its confidence.
+
+    If a class is *sought*, being the one to catch or the rarer of two, two more arrays follow:
+    whether the row is of that class, and its probability of being so.
+    """
     sought: Any = task.caught
     if sought is None and len(task.names) == 2:
         sought = np.bincount(y, minlength=2).argmin()
@@ -85,6 +89,7 @@ def _costs(task: Task, answers: Array, y: Array) -> Array:
 
 
 def _p_value(task: Task, differences: Array) -> float:
+    """The sign test for errors that are 0 or 1, and the paired t-test for others."""
     n_unequal = np.count_nonzero(differences)
     if n_unequal < 2:
         return 1.0

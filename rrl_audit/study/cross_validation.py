@@ -37,12 +37,9 @@ def held_out_answers(problem: Problem, fits: list[Fit], rows: Rows | None = None
             return everywhere[problem.labeled][test]
         return predictor.answers((rows or problem.rows)[test], problem.task)
 
-    return np.concatenate([answers(*fit) for fit in fits if fit.test.any()])[row_order(fits)]
-
-
-def row_order(fits: list[Fit]) -> Array:
-    """The index that takes values from the order of the fits to that of their test rows."""
-    return np.nonzero([fit.test for fit in fits])[1].argsort()
+    by_fit = np.concatenate([answers(*fit) for fit in fits if fit.test.any()])
+    _, places = np.nonzero([fit.test for fit in fits])
+    return by_fit[places.argsort()]
 
 
 def cross_validate(problem: Problem, methods: list[Method], final: Fit) -> list[Contender]:

@@ -30,7 +30,7 @@ def deliver(problem: Problem, method: Method) -> tuple[AuditModel, Fit]:
         with suppress(ValueError):  # too few rows are left to fit on
             pilot = _pilot(problem, method)
     held_out = folds.final
-    if not method.trains:
+    if not method.trains:  # Then every row may calibrate, but for those of a pilot.
         held_out = folds.reserved if pilot else folds.unrepeated
     elif pilot and not needs_sizes and _needs_more(pilot, sum(held_out & folds.once), task.risk):
         held_out = folds.reserved
@@ -62,6 +62,8 @@ def _pilot(problem: Problem, method: Method) -> Evidence:
     """Cross-validate within the rows that never calibrate."""
     folds = problem.folds
     usable = folds.once & ~folds.reserved
+    if problem.typos:
+        usable &= folds.given_typos()
     fits = [
         Fit(method.fit(folds.training(test | folds.reserved)), test & usable)
         for test in folds.tests
@@ -72,10 +74,10 @@ def _pilot(problem: Problem, method: Method) -> Evidence:
 
 def _needs_more(pilot: Evidence, n_rows: int, risk: float) -> bool:
     """Whether `n_rows` like the pilot's would certify far fewer rows than are within the risk."""
-    proba = pilot.with_typos[0] if pilot.with_typos else pilot.answers
+    proba = pilot.copies[-1]  # with typos, if there are any
     shares, errors = risk_coverage_curve(proba.argmax(axis=1) == pilot.y, proba.max(axis=1))
     accepted = shares * n_rows
     wrong = errors * accepted
-    p_values = special.betainc(accepted - wrong + 1e-9, wrong + 1, 1 - risk)  # a binomial tail
+    p_values = special.betainc(accepted - wrong, wrong + 1, 1 - risk)  # a binomial tail
     certified = shares[p_values <= (1 - CONFIDENCE_LEVEL) ** 2].max(initial=0)
     return shares[errors <= risk].max(initial=0) - certified > LOST_SHARE

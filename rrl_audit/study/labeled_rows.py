@@ -1,8 +1,10 @@
 """The labelled rows under the final rule, each with the answer of the fold that held it out."""
 
+from copy import deepcopy
+from functools import partial
+
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from rrl.metrics import risk_coverage_curve
 from rrl_audit.arrays import Array, Record
@@ -11,7 +13,7 @@ from rrl_audit.model.audit_model import AuditModel
 from rrl_audit.model.findings import Findings, examine
 from rrl_audit.model.rule import COVERAGE, bands
 from rrl_audit.model.task import Task
-from rrl_audit.study.cross_validation import Contender, row_order
+from rrl_audit.study.cross_validation import Contender
 from rrl_audit.study.problem import Problem
 
 
@@ -20,19 +22,24 @@ def judge_labeled(
 ) -> tuple[pd.DataFrame, Record]:
     """The rows with their decisions, and their part of the results."""
     task = problem.task
-    findings = Findings.joined(
-        examine(predictor, problem.features[test], problem.schema.owners)
-        for predictor, test in audited.fits
-    )
-    order = row_order(audited.fits)
-    rows = problem.frame[problem.labeled].assign(
-        observation=problem.folds.observation,
-        guarantee="estimate",
-        diagnosis=findings.diagnosis[order],
-        novelty_p=stats.rankdata(-findings.novelty[order], "max") / len(order),
-    )
     answers = model.with_intervals(audited.answers)
-    rows = decisions.with_decisions(rows, answers, model.rule.first_day(answers), model.rule)
+    frame = problem.frame[problem.labeled].assign(
+        observation=problem.folds.observation, guarantee="estimate"
+    )
+    rule = deepcopy(model.rule)
+    parts = []
+    findings = []
+    for predictor, test in audited.fits:
+        if rule.sets:  # The other folds calibrate them, so that their coverage is a fair test.
+            train = problem.folds.training(test)
+            rule.sets.calibrate(answers[train], problem.y[train])
+        seen = examine(predictor, problem.features[test], problem.schema.owners)
+        part = frame[test].assign(diagnosis=seen.diagnosis, novelty_p=seen.novelty)
+        day = rule.first_day(answers[test])
+        parts.append(decisions.with_decisions(part, answers[test], day, rule))
+        findings.append(seen)
+    rows = pd.concat(parts).sort_index()
+    rows["novelty_p"] = rows.novelty_p.rank(method="max", ascending=False, pct=True)
 
     target = 1 - task.risk if task.is_number else COVERAGE
     results: Record = {
@@ -40,16 +47,14 @@ def judge_labeled(
         **decisions.breakdowns(rows, task),
         "batches": decisions.breakdown(rows, task, rows.batch) if problem.by else [],
         "majority": decisions.majority(rows, task, rows.truth.mode()[0]),
-        "findings": findings.records(),
+        "findings": Findings.joined(findings).records(),
     }
     if task.is_number:
         return rows, results | _of_numbers(rows, task)
     rows["suspect_label"] = suspects(answers, problem.y) & ~(rows.novelty_p <= decisions.NOVEL)
     results["n_suspect_labels"] = rows.suspect_label.sum()
     if task.kind == "catch":
-        return rows, results | _of_a_catch(
-            problem.y == task.caught, answers[:, task.caught], task.risk
-        )
+        return rows, results | _of_a_catch(answers, problem.y, task)
 
     # Copies count in the figures, but not in the test.
     once = decisions.by_class(rows[problem.folds.once], task)
@@ -82,10 +87,11 @@ def _of_classes(rows: pd.DataFrame, task: Task) -> Record:
     return {"supported": supported if share * len(rows) * task.risk >= 1 else None}
 
 
-def _of_a_catch(is_sought: Array, chance: Array, risk: float) -> Record:
+def _of_a_catch(answers: Array, y: Array, task: Task) -> Record:
     """What the thresholds do at each twentieth of recall, and at the recall that is asked."""
-    recalls = [1 - risk, *np.arange(1, 21) / 20]
-    aim, *steps = (decisions.at_recall(is_sought, chance, recall) for recall in recalls)
+    at_recall = partial(decisions.at_recall, y == task.caught, answers[:, task.caught])
+    aim = at_recall(1 - task.risk)
+    steps = map(at_recall, np.arange(1, 21) / 20)
     return {
         "thresholds": list({step["threshold"]: step for step in steps}.values()),
         "supported": {"share": aim["flagged_share"], "threshold": aim["threshold"]},

@@ -54,19 +54,13 @@ def choose(problem: Problem) -> list[Method]:
 
 def most_telling(problem: Problem) -> pd.Index:
     """The features in order: the categories, then the numbers that say most by themselves."""
-    sample = _tuning_rows(problem)
+    sample = problem.folds.tuning_sample()
     features = problem.features.iloc[sample]
     columns = Encoding.fit(features).columns
     test = f_regression if problem.task.is_number else f_classif
     strength = test(np.nan_to_num(columns.read(features)), problem.y[sample])[0]
     strength[columns.categorical] = np.inf
     return features.columns[np.argsort(-strength)]
-
-
-def _tuning_rows(problem: Problem) -> Array:
-    """Some rows that never calibrate, on which choices may be made."""
-    folds = problem.folds
-    return folds.sample(folds.training(folds.reserved) & folds.once)
 
 
 def _own(problem: Problem, own: Own) -> Method:
@@ -105,8 +99,10 @@ def _reliable(problem: Problem, model: Any) -> Method:
         else:
             fitted.fit(X[train], y[train])
         if problem.typos:
-            taught = problem.folds.sample(train)
+            taught = problem.folds.sample(train & problem.folds.given_typos())
             fitted.learn_shift(problem.typos[taught].features, y[taught], X.iloc[taught], "typos")
+        for column in X.columns[fitted.wild_cells_[:, 1]].map(problem.schema.owners).unique():
+            problem.remarks.add("wild_cells", column=column)
         return Reliable(fitted)
 
     return Method(kind.__name__, fit, is_ours=True)
@@ -125,7 +121,7 @@ def _linear(problem: Problem) -> Method:
         model.fit(encoding.indicators(features), y[train])
         return Standard(encoding, _places(task, y[train]), None, model.coef_.T, model.intercept_)
 
-    rows = _tuning_rows(problem)
+    rows = problem.folds.tuning_sample()
     test, train = np.split(rows, [len(rows) // 3])
 
     def loss(penalty: float) -> float:

@@ -17,6 +17,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 import rrl
+from rrl._estimators.foreign import scored
 from rrl_audit.arrays import Array
 from rrl_audit.model.encoding import Encoding
 from rrl_audit.model.predictors import Own, unpickle
@@ -80,6 +81,7 @@ def prepare(
         if is_fitted(model) or not features.named:
             form = "array"
     if hasattr(first, "__sklearn_tags__") and not get_tags(first).input_tags.two_d_array:
+        # It is a text vectoriser, so it gets the first column of text.
         text = max(titles, key=lambda name: kinds[name] in ("text", "free text"))
         titles = {text: titles[text]}
         form = "series"
@@ -95,7 +97,7 @@ def prepare(
             raise ValueError(f"The model's classes, {listed(known)}, are not {listed(task.names)}.")
         if unknown := [name for k, name in enumerate(task.names) if k not in places]:
             remarks.add("unknown_classes", known=known, unknown=unknown)
-        places[unseen] = len(task.names) + np.arange(len(unseen))
+        places[unseen] = len(task.names) + np.arange(len(unseen))  # after the table's classes
         own = replace(own, places=places)
         task = with_classes(task, [known[k] for k in unseen], remarks)
     return own, replace(schema, own=titles), task
@@ -126,7 +128,7 @@ def tried(own: Own, rows: Rows, y: Array, task: Task, remarks: Remarks) -> Own:
     came_fitted = is_fitted(own.fitted)
     try:
         trial = fit(own, rows, y, task)
-        answers = trial.answers(rows, task)
+        trial.answers(rows, task)
     except Exception as error:  # each library has errors of its own
         if not (came_fitted or own.encoding):
             with suppress(ValueError):  # as the first error says more
@@ -138,7 +140,7 @@ def tried(own: Own, rows: Rows, y: Array, task: Task, remarks: Remarks) -> Own:
     if not task.is_number:
         model = trial.fitted
         X = trial.inputs(rows)
-        likeliest = np.take(model.classes_, answers[:, trial.places].argmax(axis=1))
+        likeliest = np.take(model.classes_, scored(model, X).argmax(axis=1))
         rrl.PredictionSets(model).calibrate(X, likeliest)  # It refuses scores for pairs of classes.
         if np.mean(np.ravel(model.predict(X)) != likeliest) > 0.01:
             remarks.add("other_predictions")

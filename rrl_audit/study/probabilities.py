@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
+from sklearn.metrics import confusion_matrix
 
 from rrl_audit.arrays import Array
 from rrl_audit.model.predictors import Saved
@@ -47,8 +48,8 @@ def as_model(
     """The columns `titles` as a model. The task gains any class that they know and no row has."""
     names = list(titles)
     proba = features[names]
-    if wordy := [name for name in names if proba[name].isna().all()]:
-        raise ValueError(f"--proba: {listed(wordy)} does not hold numbers.")
+    if no_numbers := list(proba.columns[proba.isna().all()]):
+        raise ValueError(f"--proba: {listed(no_numbers)} does not hold numbers.")
     named = [_class_in(title, task.names) for title in titles.values()]
     if len(names) == 1 and len(task.names) == 2:
         places = [1] if named == [None] else named
@@ -69,8 +70,9 @@ def _columns_by_class(
     if len(named) < len(classes):
         raise ValueError(f"--proba needs a column for each of the classes {listed(classes)}.")
     numbers = list(range(len(classes)))
-    hits = np.zeros((len(classes), len(named)))  # by class, and by the column that is highest
-    np.add.at(hits, (y, proba.to_numpy().argmax(axis=1)), 1 / len(y))
+    # The share of rows by their class, and by the column in which they are highest.
+    highest = proba.to_numpy().argmax(axis=1)
+    hits = confusion_matrix(y, highest, labels=range(len(named)), normalize="all")[numbers]
     best = linear_sum_assignment(hits, maximize=True)[1].tolist()
 
     def accuracy(columns: list[int]) -> float:
@@ -80,7 +82,7 @@ def _columns_by_class(
         columns = list(map(named.index, numbers))
     elif len(named) == len(classes):  # sorted as numbers or, as scikit-learn may, as text
         columns = max(numbers, np.argsort(classes).argsort().tolist(), key=accuracy)
-    elif set(classes) <= set(map(str, range(len(named)))):
+    elif set(classes) <= set(map(str, range(len(named)))):  # each class is its column's number
         columns = list(map(int, classes))
     else:
         columns = best

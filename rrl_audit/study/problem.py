@@ -115,11 +115,13 @@ def pose(options: Options) -> Problem:
     order = in_order(frame.batch.to_numpy()[labeled]) if by else None
     folds = make_folds(repeats, y, strata, order, options.random_state)
     sample = folds.sample(folds.once)
-    suspect_columns.find_leaks(inputs.iloc[sample], features, strata[sample], remarks)
+    suspect_columns.find_leaks(inputs.iloc[sample].filter(features.names), strata[sample], remarks)
     if not own:
         places = np.flatnonzero(labeled)[sample]
         suspect_columns.find_unused_signal(table, places, features, strata[sample], remarks)
-    is_taught = schema.text_columns and not given and not task.is_number
+    typos = None
+    if schema.text_columns and not (given or task.is_number):
+        typos = with_typos(schema, rows, frame[labeled], folds.seed, folds.given_typos())
     return Problem(
         options=options,
         reading=reading,
@@ -138,7 +140,7 @@ def pose(options: Options) -> Problem:
         features=inputs,
         y=y,
         folds=folds,
-        typos=with_typos(schema, rows, frame[labeled], folds.seed) if is_taught else None,
+        typos=typos,
     )
 
 
@@ -160,7 +162,7 @@ def _task(options: Options, own: Own | None, table: Table, label: str, reading: 
         [
             options.task == "classification",
             options.catch is not None,
-            np.size(options.proba),
+            several(options.proba),
             options.per_class,
             options.edges is not None or table.edges is not None,
             is_classifier(model) if is_estimator else model == "logistic",

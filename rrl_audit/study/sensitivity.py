@@ -1,7 +1,6 @@
 """How held-out answers suffer when cells get noise, go missing or are shuffled."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,8 +20,7 @@ def decay(problem: Problem, contenders: list[Contender]) -> list[Record]:
     """Each method's scores under growing noise, and as more cells are dropped. Texts stay."""
     sample = _sample(problem)
     rows = problem.rows[sample]
-    texts = [name for column in problem.schema.text_columns for name in column.names]
-    cells = rows.features.drop(columns=texts)
+    cells = rows.features.drop(columns=problem.schema.embedded)
     numbers = cells.select_dtypes("number")
     numbers = numbers.loc[:, ~numbers.fillna(0).isin([0, 1]).all()]
     rng = np.random.default_rng(problem.folds.seed)
@@ -31,22 +29,25 @@ def decay(problem: Problem, contenders: list[Contender]) -> list[Record]:
         tails = numbers.quantile([0.005, 0.995], interpolation="nearest").to_numpy()
         spread = np.nanstd(numbers.to_numpy().clip(*tails), axis=0)  # without wild cells
         noise = spread * rng.normal(size=numbers.shape)
-        shifts["noise"] = {size: numbers + size * noise for size in (0, 0.5, 1, 2)}
+        shifts["noise"] = {
+            size: rows.with_features(numbers + size * noise) for size in (0, 0.5, 1, 2)
+        }
     if not cells.empty:
         luck = rng.random(cells.shape)
-        shifts["drop"] = {share: cells.mask(luck < share) for share in (0, 0.1, 0.25, 0.5)}
+        shifts["drop"] = {
+            share: rows.with_features(cells.mask(luck < share)) for share in (0, 0.1, 0.25, 0.5)
+        }
 
-    def points(shift: str, amount: float, changed: pd.DataFrame) -> Any:
-        degraded = rows.with_features(changed)
-        for contender in contenders:
-            answers = _answers(problem, contender, degraded, sample)
-            figures = scores(problem.task, answers, problem.y[sample])
-            yield {"shift": shift, "amount": amount, "method": contender.method.name} | figures
-
+    y = problem.y[sample]
     curves = []
     for shift, steps in shifts.items():
         try:
-            curves += [point for step in steps.items() for point in points(shift, *step)]
+            curves += [
+                {"shift": shift, "amount": amount, "method": contender.method.name}
+                | scores(problem.task, _answers(problem, contender, degraded, sample), y)
+                for amount, degraded in steps.items()
+                for contender in contenders
+            ]
         except ValueError:
             problem.remarks.add("refused_shift", shift=shift)
     return curves

@@ -38,6 +38,16 @@ class Folds(Repeats):
         """The positions of some of the chosen rows, in random order."""
         return np.random.default_rng(self.seed).permutation(np.flatnonzero(chosen))[:SAMPLE]
 
+    def tuning_sample(self) -> Array:
+        """The positions of some rows that never calibrate, on which choices may be made."""
+        return self.sample(self.training(self.reserved) & self.once)
+
+    def given_typos(self) -> Array:
+        """The rows that may calibrate and some others, as embedding takes longer than all else."""
+        chosen = self.calibration(self.reserved)
+        chosen[self.sample(self.unrepeated & ~chosen)] = True
+        return chosen
+
 
 def make_folds(repeats: Repeats, y: Array, strata: Array, batch: Array | None, seed: int) -> Folds:
     """Deal whole units into folds. A unit is a batch, or else a row with its copies.
@@ -48,7 +58,7 @@ def make_folds(repeats: Repeats, y: Array, strata: Array, batch: Array | None, s
     units = pd.Series(strata).groupby(unit).agg(["first", "size", "nunique"])
     if np.mean(units["nunique"] == 1) > 0.9:
         shuffled = units.sample(frac=1, random_state=seed).sort_values("first", kind="stable")
-        turn = np.argsort(shuffled.index)[unit]
+        turn = np.argsort(shuffled.index)[unit]  # at which each row's unit is dealt
         final = np.isin(turn % 10, (1, 4, 7))
         reserved = final | np.isin(turn % 10, (2, 8))
         turn += turn // 10  # so that every fold has its share of the reserved rows

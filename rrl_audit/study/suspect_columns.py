@@ -18,16 +18,17 @@ from rrl_audit.study.remarks import Remarks
 LEAK = 0.08  # the share of the label's changes by chance that a leaking column leaves
 
 
-def find_leaks(inputs: pd.DataFrame, features: Features, y: Array, remarks: Remarks) -> None:
+def find_leaks(inputs: pd.DataFrame, y: Array, remarks: Remarks) -> None:
     """Point out a column along which `y` almost never changes."""
     sizes = np.unique_counts(y).counts
-    for column in (column for column in features.used if column.name in inputs):
-        codes, values = pd.factorize(inputs[column.name], sort=True)
+    for name, column in inputs.items():
+        codes, values = column.factorize(sort=True)
         n_changes = np.count_nonzero(np.diff(y[codes.argsort(kind="stable")]))
-        fewest = max(len(sizes), len(values) * (column.kind == "category")) - 1
+        # Even a perfect leak changes once between classes, and may do so between levels.
+        fewest = max(len(sizes), len(values) * (column.dtype == "category")) - 1
         by_chance = len(y) - sizes @ sizes / len(y) - fewest
         if by_chance > 8 and n_changes - fewest < LEAK * by_chance:
-            remarks.add("leak", column=column.name)
+            remarks.add("leak", column=name)
 
 
 def find_unused_signal(
@@ -54,9 +55,11 @@ def _p_value(words: pd.Series, order: Array, y: Array) -> float:
     counter = CountVectorizer(token_pattern=r"[^\W\d]+|\d+|\S", max_features=300, binary=True)
     above = order[:, None] > np.quantile(order, [0.25, 0.5, 0.75])
     marks = np.c_[counter.fit_transform(words + " .").toarray(), above, ~above]
+    # Fisher's test of each mark against each of the ten largest classes.
     sizes = np.bincount(y)
     largest = np.argsort(-sizes)[:10, None]
     of_marks = stats.hypergeom.sf((y == largest) @ marks - 1, n, sizes[largest], marks.sum(axis=0))
+    # A test of runs: how often neighbours in the order share their label.
     n_alike = np.sum(np.diff(y[np.lexsort([pd.factorize(words, sort=True)[0], order])]) == 0)
     of_neighbors = stats.binom.sf(n_alike - 1, n - 1, sizes @ sizes / n**2)
-    return 2 * min(of_marks.min() * of_marks.size, of_neighbors)
+    return 2 * min(of_marks.min() * of_marks.size, of_neighbors)  # Bonferroni's bound

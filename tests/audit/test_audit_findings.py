@@ -94,10 +94,12 @@ def test_gaps_reach_the_classifier():
     assert result.model.diagnose(train[10:11]).cells[0, 3] == 1
 
 
-def test_one_wild_cell_does_not_set_the_size_of_the_noise():
+def test_one_wild_cell_is_noted_and_does_not_set_the_size_of_the_noise():
     X, y = blobs(200, gap=6)
     X[0, 0] = 1e6
-    decay = pd.DataFrame(brief_audit(X, y, curves=True).results["decay"])
+    results = brief_audit(X, y, curves=True).results
+    assert results["notes"].count("'X[0]': training read extreme cells as missing.") == 1
+    decay = pd.DataFrame(results["decay"])
     assert decay.query("shift == 'noise' and amount == 0.5")["accuracy"].item() > 0.85
 
 
@@ -115,6 +117,16 @@ def test_split_by_exposes_a_model_that_only_knows_the_customer():
     assert rrl.ReliableClassifier().fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.95
     found = brief_audit(X, y, split_by=customer).results
     assert found["accuracy"] < 0.75 and len(found["batches"]) == 40
+
+
+def test_a_rows_set_is_calibrated_on_the_other_folds():
+    """In the second half, 30 rows get little probability for their class."""
+    y = np.arange(200) % 2
+    for_truth = np.repeat([0.9, 0.2], [170, 30])
+    table = pd.DataFrame({"y": y, "half": np.arange(200) // 100, "x": np.arange(200.0) % 13})
+    table["p"] = np.where(y, for_truth, 1 - for_truth) + np.linspace(0, 1e-3, 200)
+    first, second = brief_audit(table, "y", proba="p", split_by="half").results["batches"]
+    assert first["set_coverage"] == 1 and second["set_coverage"] == 0.7
 
 
 def test_a_rare_class_that_is_always_wrong_is_called_out():

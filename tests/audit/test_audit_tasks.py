@@ -70,6 +70,21 @@ def test_a_model_without_intervals_gets_some_that_follow_its_errors(name):
     assert 0.86 < covered.mean() < 0.94 and covered[new["size"] > 8].mean() > 0.8
 
 
+@pytest.mark.parametrize("function", [rrl.audit, rrl.score])
+def test_a_wrong_keyword_is_named_with_the_function(function):
+    with pytest.raises(TypeError, match=rf"^{function.__name__}\(\) got an unexpected .* 'riks'"):
+        function("a.csv", riks=0.1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"risk": 5}, "risk must"), ({"random_state": -1}, "seed must"), ({"task": "x"}, "task must")],
+)
+def test_a_wrong_option_is_refused_before_the_file_is_read(options, message):
+    with pytest.raises(ValueError, match=message):
+        rrl.audit("absent.csv", **options)
+
+
 def test_too_few_rows_for_the_risk_give_infinite_intervals():
     result = brief_audit(prices(40), "price", model="linear")
     assert np.isinf(result.rows["high"]).all() and "every interval is infinite" in str(result)

@@ -9,6 +9,9 @@ from audits import quick_model
 
 import rrl
 from rrl import _text
+from rrl_audit.options import Options
+from rrl_audit.study import split
+from rrl_audit.study.problem import pose
 
 pytestmark = pytest.mark.encoder
 THINGS = {
@@ -48,6 +51,13 @@ def test_the_gate_covers_clean_texts_and_typos(audited):
         assert scores.results["text"]["revision"] and scores.results["text"]["typo_rate"] > 0.05
         assert rows is not clean or (scores.rows["diagnosis"] != "").mean() <= 0.05
         assert scores.rows["text_query"].tolist() == rows["query"].tolist()
+
+
+def test_only_some_training_texts_are_embedded_twice(monkeypatch):
+    monkeypatch.setattr(split, "SAMPLE", 10)
+    problem = pose(Options(queries()[:40], "topic", text="query"))
+    is_embedded = problem.typos.features.notna().all(axis=1)
+    assert is_embedded[problem.folds.reserved].all() and is_embedded.sum() == 20 + 10
 
 
 @pytest.mark.parametrize("text", [np.nan, "see the attachment"])
