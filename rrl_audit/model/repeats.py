@@ -1,11 +1,11 @@
 """Equal rows: copies of one observation, or separate observations that happen to agree?"""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from rrl._estimators.folds import chance_of_equal
 from rrl_audit.arrays import Array
 
 LEAST_DISTINCT = 10  # the counts of fewer distinct rows may share a factor by chance
@@ -62,5 +62,5 @@ def fingerprints(frame: pd.DataFrame) -> Array:
 
 def _has_few_values(features: pd.DataFrame) -> bool:
     """Whether a row would have an equal by chance, if the columns were independent."""
-    shares = (features[name].value_counts(normalize=True, dropna=False) for name in features)
-    return len(features) * math.prod(share @ share for share in shares) > 1
+    codes = features.apply(lambda cells: cells.factorize()[0])
+    return len(features) * chance_of_equal(codes.to_numpy()) > 1

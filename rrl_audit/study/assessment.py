@@ -47,7 +47,7 @@ def assess(options: Options) -> Audit:
     for name, chosen in {"unlabeled": ~problem.labeled & ~is_new, "new": is_new}.items():
         results[name] = None
         if chosen.any():
-            linked = graph and model.answers(problem.all_rows, graph)[chosen]
+            linked = model.answers(problem.all_rows, graph)[chosen] if graph else None
             frame = problem.frame[chosen]
             rows, results[name] = judge(model, problem.all_rows[chosen], frame, linked)
             scored.append(rows)
