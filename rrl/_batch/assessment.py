@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import ndtr
 
 from rrl._batch.faults import BatchCheck, Fault, described, title, undo
-from rrl._batch.profile import FEW, LEAST_ROWS, MOST_ROWS, Profile, sample
+from rrl._batch.profile import COMMON, FEW, LEAST_ROWS, MOST_ROWS, Profile, sample
 from rrl._batch.relations import Relations
 from rrl._batch.search import search
 from rrl._checks import Array
@@ -74,35 +74,34 @@ def assess(
     A fault is abrupt, so it must show against the `recent` profile, if there is one. Unless it is
     gross it must show against `profile` too, as a column that returns to normal changes abruptly.
     """
-    names = profile.columns.names
-    if not np.ndim(unchecked) or not set(unchecked) <= set(names):
+    columns = profile.columns
+    if not np.ndim(unchecked) or set(unchecked).difference(columns.names):
         raise ValueError(f"unchecked must be a list of the columns of X, not {unchecked!r}.")
-    X = profile.columns.complete(X)
-    given = profile.columns.read(X)
+    X = columns.complete(X)
+    given = columns.read(X)
     kept, copies = sample(given, len(given))
-    if profile.distinct and len(copies) > 1:  # repeating a batch adds no evidence
-        kept = kept[:: int(np.median(copies))]
+    if profile.distinct:  # repeating a batch adds no evidence
+        kept = kept[::copies]
     kept = kept[:: 1 + (len(kept) - 1) // MOST_ROWS]
     rows = given[kept].astype(float).clip(-1e200, 1e200)  # so that sums stay finite
     n_empty = int(np.isnan(given).all(axis=1).sum())
 
     new_levels = []
     unseen = {}
-    for j, cells in profile.columns.unseen(X).items():
-        rows[pd.notna(cells[kept]), j] = len(profile.columns.levels[j])  # a rare level, and no gap
+    for j, cells in columns.unseen(X).items():
+        rows[pd.notna(cells[kept]), j] = len(columns.levels[j])  # a rare level, and no gap
         shares = pd.Series(cells).value_counts() / len(cells)
-        common = shares[shares > max(FEW, 2 / len(cells))]
+        common = shares[shares > max(COMMON, 2 / len(cells))]
         if len(common):
             unseen[j] = pd.Categorical(cells[kept]).set_categories(common.index)
-        named = common if j in profile.columns.rare else shares.head(max(len(common), MANY))
-        new_levels += [NewLevel(names[j], *pair) for pair in named.items()]
+        named = common if j in columns.rare else shares.head(max(len(common), MANY))
+        new_levels += [NewLevel(columns.names[j], *pair) for pair in named.items()]
     if min(len(rows), profile.n_rows) < LEAST_ROWS:
         return Assessment([], [], new_levels, len(rows), n_empty)
 
-    checked = np.array([name not in unchecked for name in names])
-    faults, doubts = _faults(recent or profile, rows, checked, unseen)
+    faults, doubts = _faults(recent or profile, rows, unchecked, unseen)
     if recent and faults:
-        lasting = [fault.column for fault in _faults(profile, rows, checked, unseen)[0]]
+        lasting = [fault.column for fault in _faults(profile, rows, unchecked, unseen)[0]]
         faults = [f for f in faults if f.column in lasting or (f.is_gross and f.kind == "rescaled")]
     blamed = [fault.column for fault in faults]
     new_levels = [new for new in new_levels if new.column not in blamed]
@@ -110,19 +109,18 @@ def assess(
 
 
 def _faults(
-    profile: Profile, rows: Array, checked: Array, unseen: dict[int, pd.Categorical]
+    profile: Profile, rows: Array, unchecked: Sequence[Any], unseen: dict[int, pd.Categorical]
 ) -> tuple[list[Fault], list[Fault]]:
-    """The faults and the doubts of all the blocks, with their notes, in the columns' order."""
+    """The faults of all the blocks, in the columns' order, and the doubts. Each has its note."""
     faults: list[Fault] = []
     doubts: list[Fault] = []
     for block, covariance in zip(profile.blocks, profile.covariances, strict=True):
-        sure, unsure = search(Relations(profile, block, covariance, rows), rows, checked, unseen)
+        sure, unsure = search(Relations(profile, block, covariance, rows), unchecked, unseen)
         faults += map(described, sure)
         doubts += map(described, unsure)
     if len(doubts) > max(MANY, len(faults)):  # repairing a few would set them against the rest
         faults = [f._replace(span=None) if f.kind == "rescaled" else f for f in faults]
-    for findings in (faults, doubts):
-        findings.sort(key=lambda fault: profile.columns.names.index(fault.column))
+    faults.sort(key=lambda fault: profile.columns.names.index(fault.column))
     return faults, doubts
 
 
@@ -136,14 +134,12 @@ def _move(profile: Profile, rows: Array) -> tuple[float, float, list]:
     p_value = min(2 * ndtr(-z.max()) * z.size, 1)
     clear = pd.Series(z.max(axis=0) - 3).groupby(profile.owners).max().nlargest(MANY)
     most_moved = [profile.columns.names[j] for j in clear.index[clear > 0]]
-    return float(p_value), float(max(clear.max(), 0) * chance), most_moved
+    return float(p_value), max(clear.max(), 0) * chance, most_moved
 
 
 def _doubt_note(doubt: Fault) -> str:
     name = title(doubt.column)
-    if doubt.partner is not None:
-        other = title(doubt.partner, "column")
-        return (
-            f"{name} no longer agrees with {other}. Either may be wrong, so both were left alone."
-        )
-    return f"{name} has changed, but other rows or drift may explain that. It was left alone."
+    if doubt.partner is None:
+        return f"{name} has changed, but other rows or drift may explain that. It was left alone."
+    other = title(doubt.partner)
+    return f"{name} no longer agrees with {other}. Either may be wrong, so both were left alone."

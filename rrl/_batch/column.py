@@ -10,11 +10,12 @@ rest of each row as its cell implies: P(bin | rest) · share in the batch / usua
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import entr, rel_entr
+from sklearn.preprocessing import normalize
 
 from rrl._batch.faults import NEW_UNIT, Fault
 from rrl._batch.profile import FEW, KNOTS, Profile
@@ -48,6 +49,7 @@ class Column:
         self.x = cells[self.filled]
         values, copies = np.unique(self.x, return_counts=True)
         self.mode = float(values[copies.argmax()])
+        self.is_spread = len(values) > 1 and not self.levels  # a number that is not constant
         self.is_steady = profile.steady[j] and len(values) < 5
         self.edges = _edges(values, copies, MOST_LEFT if self.is_steady else 1e-6)
         self.bins = np.searchsorted(self.edges, self.x) - 1
@@ -70,18 +72,16 @@ class Column:
         self.selection = self._misfit(np.maximum(self.usual, narrowest * self.shares))
         self.is_impossible = self.change - self.selection > self.least + self.chance
 
-    @property
-    def has_new_unit(self) -> bool:
-        """Whether an amount's values are impossible, and over twice or under half as large."""
-        usual = self.knots.mean()
-        is_amount = not self.levels and usual > np.abs(self.knots - usual).mean() / 2
-        is_alike = usual / NEW_UNIT < self.x.mean() < usual * NEW_UNIT
-        return bool(self.is_impossible and is_amount and not is_alike)
+        # An amount has a new unit if its impossible values are over twice or under half as large.
+        mean = self.knots.mean()
+        is_amount = not self.levels and mean > np.abs(self.knots - mean).mean() / 2
+        is_alike = mean / NEW_UNIT < self.x.mean() < mean * NEW_UNIT
+        self.has_new_unit = self.is_impossible and is_amount and not is_alike
 
     def predict(self, chances: Array) -> None:
         """Take each row's `chances` of the quantiles and of a gap, before any fault is weighed."""
-        chances = chances[self.filled, :-1]
-        self.posterior = chances / chances.sum(axis=1, keepdims=True)
+        self.chances = normalize(chances[:, :-1], "l1")  # of the quantiles, in every row
+        self.posterior = self.chances[self.filled]
         self.likelihoods = np.vecdot(self.posterior, self.healthy.T[self.bins])  # if it is healthy
         self.expected = self.posterior.mean(axis=0) @ self.healthy  # the bins' shares then
 
@@ -92,17 +92,47 @@ class Column:
                 yield self._rescaled(10.0**power, 0, in_part=True)
         if self.is_steady and self.mode:
             return
-        if self.levels or np.ptp(self.x):
-            yield self.weigh("unrelated", np.full((1, KNOTS), 1 / KNOTS), self.knots)
+        if self.levels or self.is_spread:
+            yield self._weigh("unrelated", np.full((1, KNOTS), 1 / KNOTS), self.knots)
         # A new level, or an indicator that is off, says only that the rows have another level.
         value = dict(enumerate(self.levels)).get(int(self.mode)) if self.levels else self.mode
         if value is not None and (value or not self.is_indicator):
             knots = np.full(KNOTS, self.mode)
-            yield self.weigh("filled", self.posterior, knots, in_part=True, value=value)
-        if np.ptp(self.x) and not self.levels:
-            yield from self._fitted_maps()
+            yield self._weigh("filled", self.posterior, knots, in_part=True, value=value)
+        if not self.is_spread:
+            return
 
-    def weigh(
+        # Maps from the expected quantiles z to the batch's x. Medians are exact for codes.
+        levels = np.linspace(0.01, 0.99, 50)
+        z = self.knots[np.searchsorted(self.posterior.mean(axis=0).cumsum(), levels)]
+        x = np.quantile(self.x, levels, method="inverted_cdf")
+        for_two = self.chance + self.least  # the price of two parameters
+        yield self._rescaled(1, np.median(x - z), self.chance)
+        for y in (x, x[::-1]):  # the second is for a negative scale
+            slope = np.median(_ratios(y[25:] - y[:25], z[25:] - z[:25]))
+            yield self._rescaled(np.median(_ratios(y, z)), 0, self.chance)
+            yield self._rescaled(slope, np.median(y - slope * z), for_two)
+        # Without these, a change in half of the rows would be "repaired" in all of them.
+        growth = np.log(np.abs(_ratios(x, z))).mean()
+        for share in np.linspace(0.1, 0.8, 8):
+            yield self._rescaled(1, np.mean(x - z) / share, for_two, in_part=True)
+            yield self._rescaled(np.exp(min(growth / share, 10)), 0, for_two, in_part=True)
+
+    def swapped_with(self, other: Self) -> Candidate:
+        """The fault that this column holds the `other`'s values."""
+        return self._weigh("swapped", other.chances[self.filled], other.knots, partner=other.name)
+
+    def _rescaled(
+        self, scale: float, offset: float, price: float = 0, in_part: bool = False
+    ) -> Candidate:
+        """A map pays a `price` for what was fitted, so that the plainest of equals wins."""
+        knots = scale * self.knots + offset
+        candidate = self._weigh(
+            "rescaled", self.posterior, knots, in_part, scale=float(scale), offset=float(offset)
+        )
+        return candidate._replace(gain=candidate.gain - price)
+
+    def _weigh(
         self, kind: str, source: Array, knots: Array, in_part: bool = False, **details: Any
     ) -> Candidate:
         """The fault that draws cells from the `knots`, with the probabilities of the `source`."""
@@ -112,25 +142,25 @@ class Column:
         gains = np.log1p(np.outer(shares, odds - 1)).sum(axis=1)
         gain = gains.max()
         share = 1.0 if gains[0] > gain - 2 else float(shares[gains.argmax()])
-        in_all = share > 1 - FEW
-        kind = "stuck" if kind == "filled" and in_all else kind
+        rest = 1 - share
+        kind = "stuck" if kind == "filled" and rest < FEW else kind
         fault = Fault(self.name, kind, share=share, **details)
-        if share < 1:  # only the bins whose cells are very likely wrong are repaired
-            blame = share * odds / (share * odds + 1 - share)
-            cells = self.x[np.bincount(self.bins, blame - 1 + MOST_LEFT)[self.bins] > 0].tolist()
+        if rest:  # only the bins whose cells are very likely wrong are repaired
+            soundness = rest / (rest + share * odds)
+            cells = self.x[np.bincount(self.bins, soundness - MOST_LEFT)[self.bins] < 0].tolist()
             fault = fault._replace(span=(min(cells), max(cells)) if cells else None)
 
-        expected = (1 - share) * self.expected + share * source.mean(axis=0) @ faulty
+        expected = rest * self.expected + share * source.mean(axis=0) @ faulty
         left = self._misfit(expected) - 2 * self.chance
-        most_left = MOST_LEFT * (gain if in_all else min(gain, (1 - share) * len(self.x)))
+        most_left = MOST_LEFT * (gain if rest < FEW else min(gain, rest * len(self.x)))
         # Neither the column's own values nor the other cells may speak against the fault. A new
         # scale must show in its own values, or else its relatives may be what has changed.
-        own = self.change - self._misfit((1 - share) * self.usual + share * faulty.mean(axis=0))
+        own = self.change - self._misfit(rest * self.usual + share * faulty.mean(axis=0))
         least_own = EVIDENCE / 4 if kind == "rescaled" and fault.scale > 0 else -self.chance
         fits = share >= FEW and left < most_left and least_own < own < gain + self.least / 2
         # Two parameters fit any new range, such as next month's dates, so that is no proof.
         rival = self.change if fault.offset and fault.scale != 1 else self.selection
-        return Candidate(fault, gain, gain - max(rival - self.chance, 0), bool(fits))
+        return Candidate(fault, gain, gain - max(rival - self.chance, 0), fits)
 
     def _transitions(self, knots: Array) -> Array:
         """The probability of each bin, for a cell at each of the `knots`."""
@@ -143,33 +173,6 @@ class Column:
     def _misfit(self, expected: Array) -> float:
         """The log-likelihood ratio of the bins' own shares against the `expected` ones."""
         return len(self.x) * rel_entr(self.shares, expected).sum()
-
-    def _rescaled(
-        self, scale: float, offset: float, price: float = 0, in_part: bool = False
-    ) -> Candidate:
-        """A map pays a `price` for what was fitted, so that the plainest of equals wins."""
-        knots = scale * self.knots + offset
-        candidate = self.weigh(
-            "rescaled", self.posterior, knots, in_part, scale=float(scale), offset=float(offset)
-        )
-        return candidate._replace(gain=candidate.gain - price)
-
-    def _fitted_maps(self) -> Iterator[Candidate]:
-        """Maps from the expected quantiles z to the batch's x. Medians are exact for codes."""
-        levels = np.linspace(0.01, 0.99, 50)
-        z = self.knots[np.searchsorted(self.posterior.mean(axis=0).cumsum(), levels)]
-        x = np.quantile(self.x, levels, method="inverted_cdf")
-        for_one = self.chance  # the price of one parameter
-        for_two = for_one + self.least
-        yield self._rescaled(1, np.median(x - z), for_one)
-        for y in (x, x[::-1]):  # the second is for a negative scale
-            slope = np.median(_ratios(y[25:] - y[:25], z[25:] - z[:25]))
-            yield self._rescaled(np.median(_ratios(y, z)), 0, for_one)
-            yield self._rescaled(slope, np.median(y - slope * z), for_two)
-        growth = np.log(np.abs(_ratios(x, z))).mean()
-        for share in np.linspace(0.1, 0.8, 8):
-            yield self._rescaled(1, np.mean(x - z) / share, for_two, in_part=True)
-            yield self._rescaled(np.exp(min(growth / share, 10)), 0, for_two, in_part=True)
 
     def renames(self, unseen: pd.Categorical) -> Iterator[Fault]:
         """The common new levels of the `unseen` cells that take the place of an old level."""

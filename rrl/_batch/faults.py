@@ -59,19 +59,22 @@ def undo(columns: Columns, X: Any, faults: Sequence[Fault]) -> Any:
     for fault in faults:
         j = columns.names.index(fault.column)
         if fault.level is not None:
-            if (names := columns.unseen(X).get(j)) is not None:
-                rows[names == fault.value, j] = columns.levels[j].index(fault.level)
+            is_renamed = columns.unseen(X).get(j) == fault.value  # False if it has no new level
+            rows[is_renamed, j] = columns.levels[j].index(fault.level)
         elif fault.kind == "swapped":
             rows[:, j] = given[:, columns.names.index(fault.partner)]
         elif fault.span:
             x = given[:, j]
             mended = (x - fault.offset) / fault.scale if fault.kind == "rescaled" else np.nan
-            rows[:, j] = np.where((fault.span[0] <= x) & (x <= fault.span[1]), mended, x)
+            rows[:, j] = np.where(x.clip(*fault.span) == x, mended, x)
     return columns.write(X, rows)
 
 
 def described(fault: Fault) -> Fault:
-    """The fault with its note."""
+    """The fault with its note. Both columns of a swap get the same one."""
+    if fault.kind == "swapped":
+        both = " and ".join(sorted(map(title, [fault.column, fault.partner])))
+        return fault._replace(note=f"{both} have been swapped.")
     value = f"{fault.value:g}" if isinstance(fault.value, float) else repr(fault.value)
     offset = _rounded(abs(fault.offset))
     change = f"{_rounded(fault.scale)} times what it was"
@@ -86,7 +89,6 @@ def described(fault: Fault) -> Fault:
         "filled": f"has been filled with {value}",
         "rescaled": f"is about {change}",
         "renamed": f"has {value} in place of {level}",
-        "swapped": f"has been swapped with {title(fault.partner, 'column')}",
         "unrelated": "has lost its relation to the other columns, as if it came from other rows",
     }[fault.kind]
     where = f" in {fault.share:.0%} of the rows" * (fault.share < 1)
@@ -97,5 +99,5 @@ def _rounded(number: float) -> str:
     return f"{float(f'{number:.3g}'):g}"
 
 
-def title(name: Any, word: str = "Column") -> str:
-    return f"`{name}`" if isinstance(name, str) else f"{word} {name}"
+def title(name: Any) -> str:
+    return f"`{name}`" if isinstance(name, str) else f"Column {name}"

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import nnls
 from scipy.special import ndtr, ndtri
 
@@ -19,7 +20,8 @@ LEAST_ROWS = 20  # fewer different rows are too few to judge
 MOST_ROWS = 2000  # of a batch that are judged
 KNOTS = 128  # quantiles of each column
 BLOCK = 200  # features that predict each other, so that cost grows only linearly with the width
-FEW = 0.05  # the least share of rows that counts: for an indicator, a fault or a selection
+COMMON = 0.03  # the share of rows that earns a level or a gap an indicator
+FEW = 0.05  # the least share of rows that a fault strikes, or that a selection by a number keeps
 SCORE = np.inf  # marks the feature that is a column's normal score
 
 
@@ -46,14 +48,14 @@ class Profile:
 
     @classmethod
     def of(
-        cls, X: Any, labels: Any = None, groups: Any = None, columns: Columns | None = None
+        cls, X: Any, labels: Any = 0, groups: Any = None, columns: Columns | None = None
     ) -> Self:
         """The profile of a frame or an array, whose class numbers are `labels`."""
         columns = columns or Columns.of(X)
         return cls.of_rows(columns.read(X), columns, labels, groups)
 
     @classmethod
-    def of_rows(cls, rows: Array, columns: Columns, labels: Any = None, groups: Any = None) -> Self:
+    def of_rows(cls, rows: Array, columns: Columns, labels: Any, groups: Any) -> Self:
         """The profile of a matrix that `columns` has read."""
         n, m = rows.shape
         if len(set(columns.names)) < m:  # a fault must name one column
@@ -64,7 +66,6 @@ class Profile:
         steps = np.diff(rows[:MOST_ROWS], axis=0)
         is_counter = np.all((steps == steps[:1]) & (steps != 0), axis=0)
         kept, copies = sample(rows, 5 * MOST_ROWS)
-        classes = np.asarray(np.zeros(n) if labels is None else labels, dtype=int)[kept]
         rows = rows[kept].astype(float)
         quantiles = np.array(list(map(_quantiles, rows.T)))
         gaps = np.isnan(rows).mean(axis=0)
@@ -78,8 +79,7 @@ class Profile:
         values = _features(rows, quantiles, owners, marks)
         means = values.mean(axis=0)
         values -= means
-        members = np.arange(classes.max() + 1)[:, None] == classes
-        counts = members.sum(axis=1, keepdims=True)
+        by_class = pd.DataFrame(values).groupby(np.broadcast_to(labels, n)[kept])
         # A block has far fewer features than there are rows, so that no covariance spans just
         # those. Columns are dealt out in turn, so that it has a part of each group.
         dealt = owners % (1 + len(owners) // np.clip(n // 2, LEAST_ROWS, BLOCK))
@@ -88,7 +88,7 @@ class Profile:
             columns=columns,
             groups=groups,
             n_rows=len(rows),
-            distinct=bool(np.median(copies) == 1),
+            distinct=copies == 1,
             varies=is_alive & ~is_counter,
             steady=~columns.categorical & list(map(_is_steady, rows.T, steps.T)),
             gaps=gaps,
@@ -98,7 +98,7 @@ class Profile:
             means=means,
             sizes=np.abs(values).mean(axis=0),
             variances=np.var([values, np.abs(values)], axis=1),
-            class_means=(counts > MIN_ROWS) * (members @ values) / counts.clip(min=1),
+            class_means=by_class.mean().mul(by_class.size() > MIN_ROWS, axis=0).to_numpy(),
             blocks=blocks,
             covariances=[_moments(values[:, block]) for block in blocks],
         )
@@ -133,7 +133,7 @@ class Profile:
         gaps = np.isnan(rows)
         for block, covariance in zip(self.blocks, self.covariances, strict=True):
             owners = self.owners[block]
-            for k in np.flatnonzero((self.marks[block] == SCORE) & gaps.any(axis=0)[owners]):
+            for k in np.flatnonzero((self.marks[block] == SCORE) & gaps[:, owners].any(axis=0)):
                 j = owners[k]
                 at = gaps[:, j]
                 known = gaps[at].mean(axis=0)[owners] < 0.5
@@ -153,11 +153,15 @@ class Profile:
         return np.clip((size - left @ left) / max(size - chance, 2 * chance), 0, 1)
 
 
-def sample(rows: Array, size: int) -> tuple[Array, Array]:
-    """At most `size` positions, whatever the rows' order, and the copies of each different row."""
+def sample(rows: Array, size: int) -> tuple[Array, int]:
+    """At most `size` positions, whatever the rows' order, and how often a typical row comes.
+
+    Copies are next to each other. Those of a single row are a frozen feed, so each of them counts.
+    """
     keys = [zlib.crc32(row.tobytes()) for row in rows]
     kept = np.argsort(keys, kind="stable")[:: 1 + (len(rows) - 1) // size]
-    return kept, np.unique_counts(keys).counts
+    copies = np.unique_counts(keys).counts
+    return kept, int(np.median(copies)) if len(copies) > 1 else 1
 
 
 def _features(rows: Array, quantiles: Array, owners: Array, marks: Array) -> Array:
@@ -197,10 +201,10 @@ def _is_steady(x: Array, steps: Array) -> bool:
 def _marks(quantiles: Array, gaps: float, categorical: bool) -> list[float]:
     """What each of a column's features indicates."""
     values, counts = np.unique(quantiles, return_counts=True)
-    marks = [np.nan] if gaps > FEW else []
+    marks = [np.nan] if gaps > COMMON else []
     if categorical:
-        return [*marks, *values[counts >= min(FEW * KNOTS, counts.max())]]
-    if len(values) > 2 and counts.max() > 2 * FEW * KNOTS:
+        return [*marks, *values[counts >= min(COMMON * KNOTS, counts.max())]]
+    if len(values) > 2 and counts.max() > KNOTS / 10:
         marks.append(values[counts.argmax()])
     return [*marks, SCORE]
 

@@ -28,6 +28,7 @@ class Relations:
     def __init__(self, profile: Profile, block: Array, covariance: Array, rows: Array) -> None:
         self.profile = profile
         self.block = block
+        self.rows = rows
         self.owners = profile.owners[block]
         # Columns that are constant together, such as a year and a month, cannot judge each other.
         constant = np.isin(profile.groups, profile.groups[np.ptp(rows, axis=0) == 0])

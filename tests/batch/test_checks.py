@@ -54,7 +54,8 @@ def test_a_swap_and_a_second_fault_are_undone_together():
     result = check_batch(batch, old)
     assert kinds(result) == {2: "swapped", 5: "swapped", 9: "rescaled"}
     assert [fault.partner for fault in result.faults] == [5, 2, None]
-    assert result.faults[0].note == "Column 2 has been swapped with column 5."
+    assert result.faults[0].note == result.faults[1].note
+    assert result.faults[0].note == "Column 2 and Column 5 have been swapped."
     assert_allclose(result.repaired, new, rtol=0.03)
 
 
@@ -335,6 +336,18 @@ def test_a_category_can_be_stuck_or_shuffled():
     [fault] = check(NEW.assign(plan="gold"), ORDERS).faults
     assert fault.note == "`plan` is stuck at 'gold'."
     assert kinds(check(NEW.assign(plan=NEW.plan.to_numpy()[::-1]), ORDERS)) == {"plan": "unrelated"}
+
+
+def test_a_category_of_many_even_levels_can_be_stuck_or_shuffled():
+    def with_region(n, seed):
+        rows = customers(n, seed)[0]
+        ranks = np.random.default_rng(seed).normal(rows.length, 0.5)
+        return rows.assign(region=pd.qcut(ranks, 25, labels=False).astype(str))
+
+    profile, new = Profile.of(with_region(2000, 0)), with_region(500, 1)
+    shuffled = new.assign(region=new.region.to_numpy()[::-1])
+    assert kinds(check(shuffled, profile)) == {"region": "unrelated"}
+    assert kinds(check(new.assign(region="3"), profile)) == {"region": "stuck"}
 
 
 def test_three_columns_of_other_rows_are_blamed_together():
