@@ -4,112 +4,90 @@ Each name is loaded when it is first used, so importing `rrl` loads neither matp
 """
 
 import sys
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from rrl._store.records import OldModules
 from rrl._version import __version__ as __version__
 
-__all__ = [
-    "BatchCheck",
-    "CausalGraph",
-    "Cause",
-    "ConfidenceRegions",
-    "Day",
-    "Fault",
-    "Gaussians",
-    "Graph",
-    "Monitor",
-    "NeighborSets",
-    "NeuralEncoder",
-    "PaperVariant",
-    "PredictionSets",
-    "ReliableClassifier",
-    "ReliableRegressor",
-    "Revealed",
-    "RidgeEncoder",
-    "SelectiveClassifier",
-    "Taxonomy",
-    "TextEncoder",
-    "Verdict",
-    "audit",
-    "datasets",
-    "fuse",
-    "load",
-    "losses",
-    "metrics",
-    "paper_trial",
-    "plots",
-    "save",
-    "score",
-    "shifts",
-    "sweep",
-]
-
 sys.meta_path.append(OldModules)
 
 if TYPE_CHECKING:
-    from rrl import datasets, losses, metrics, plots, shifts
-    from rrl._batch import BatchCheck, Fault
-    from rrl._estimators.classifier import ReliableClassifier
-    from rrl._estimators.regressor import ReliableRegressor
-    from rrl._gaussians import Gaussians
-    from rrl._guarantees.causes import Cause, Verdict
-    from rrl._guarantees.conformal import ConfidenceRegions, PredictionSets
-    from rrl._guarantees.gate import SelectiveClassifier
-    from rrl._guarantees.ledger import Revealed
-    from rrl._guarantees.monitor import Day, Monitor
-    from rrl._neural.encoder import NeuralEncoder
-    from rrl._paper.protocol import paper_trial
-    from rrl._paper.ridge import RidgeEncoder
-    from rrl._paper.variants import PaperVariant
-    from rrl._search import NeighborSets
-    from rrl._store.files import load, save
-    from rrl._structure.causal import CausalGraph
-    from rrl._structure.fuse import fuse
-    from rrl._structure.graph import Graph
-    from rrl._structure.taxonomy import Taxonomy
-    from rrl._sweep import sweep
-    from rrl._text import TextEncoder
-    from rrl_audit import audit, score
+    from rrl import datasets as datasets
+    from rrl import losses as losses
+    from rrl import metrics as metrics
+    from rrl import plots as plots
+    from rrl import shifts as shifts
+    from rrl._batch import BatchCheck as BatchCheck
+    from rrl._batch import Fault as Fault
+    from rrl._estimators.classifier import ReliableClassifier as ReliableClassifier
+    from rrl._estimators.regressor import ReliableRegressor as ReliableRegressor
+    from rrl._gaussians import Gaussians as Gaussians
+    from rrl._guarantees.causes import Cause as Cause
+    from rrl._guarantees.causes import Verdict as Verdict
+    from rrl._guarantees.conformal import ConfidenceRegions as ConfidenceRegions
+    from rrl._guarantees.conformal import PredictionSets as PredictionSets
+    from rrl._guarantees.day import Day as Day
+    from rrl._guarantees.gate import SelectiveClassifier as SelectiveClassifier
+    from rrl._guarantees.ledger import Revealed as Revealed
+    from rrl._guarantees.monitor import Monitor as Monitor
+    from rrl._neural import NeuralEncoder as NeuralEncoder
+    from rrl._paper import PaperVariant as PaperVariant
+    from rrl._paper import RidgeEncoder as RidgeEncoder
+    from rrl._paper import paper_trial as paper_trial
+    from rrl._search import NeighborSets as NeighborSets
+    from rrl._store.files import load as load
+    from rrl._store.files import save as save
+    from rrl._structure.causal import CausalGraph as CausalGraph
+    from rrl._structure.fuse import fuse as fuse
+    from rrl._structure.graph import Graph as Graph
+    from rrl._structure.taxonomy import Taxonomy as Taxonomy
+    from rrl._sweep import sweep as sweep
+    from rrl._text import TextEncoder as TextEncoder
+    from rrl_audit import audit as audit
+    from rrl_audit import score as score
 else:
-    _HOMES = {
-        "BatchCheck": "rrl._batch",
-        "CausalGraph": "rrl._structure.causal",
-        "Cause": "rrl._guarantees.causes",
-        "ConfidenceRegions": "rrl._guarantees.conformal",
-        "Day": "rrl._guarantees.monitor",
-        "Fault": "rrl._batch",
-        "Gaussians": "rrl._gaussians",
-        "Graph": "rrl._structure.graph",
-        "Monitor": "rrl._guarantees.monitor",
-        "NeighborSets": "rrl._search",
-        "NeuralEncoder": "rrl._neural.encoder",
-        "PaperVariant": "rrl._paper.variants",
-        "PredictionSets": "rrl._guarantees.conformal",
-        "ReliableClassifier": "rrl._estimators.classifier",
-        "ReliableRegressor": "rrl._estimators.regressor",
-        "Revealed": "rrl._guarantees.ledger",
-        "RidgeEncoder": "rrl._paper.ridge",
-        "SelectiveClassifier": "rrl._guarantees.gate",
-        "Taxonomy": "rrl._structure.taxonomy",
-        "TextEncoder": "rrl._text",
-        "Verdict": "rrl._guarantees.causes",
-        "audit": "rrl_audit",
-        "fuse": "rrl._structure.fuse",
-        "load": "rrl._store.files",
-        "paper_trial": "rrl._paper.protocol",
-        "save": "rrl._store.files",
-        "score": "rrl_audit",
-        "sweep": "rrl._sweep",
+    _HOMES = {  # each is "module:name", or "module:" for the module itself
+        "BatchCheck": "rrl._batch:BatchCheck",
+        "CausalGraph": "rrl._structure.causal:CausalGraph",
+        "Cause": "rrl._guarantees.causes:Cause",
+        "ConfidenceRegions": "rrl._guarantees.conformal:ConfidenceRegions",
+        "Day": "rrl._guarantees.day:Day",
+        "Fault": "rrl._batch:Fault",
+        "Gaussians": "rrl._gaussians:Gaussians",
+        "Graph": "rrl._structure.graph:Graph",
+        "Monitor": "rrl._guarantees.monitor:Monitor",
+        "NeighborSets": "rrl._search:NeighborSets",
+        "NeuralEncoder": "rrl._neural:NeuralEncoder",
+        "PaperVariant": "rrl._paper:PaperVariant",
+        "PredictionSets": "rrl._guarantees.conformal:PredictionSets",
+        "ReliableClassifier": "rrl._estimators.classifier:ReliableClassifier",
+        "ReliableRegressor": "rrl._estimators.regressor:ReliableRegressor",
+        "Revealed": "rrl._guarantees.ledger:Revealed",
+        "RidgeEncoder": "rrl._paper:RidgeEncoder",
+        "SelectiveClassifier": "rrl._guarantees.gate:SelectiveClassifier",
+        "Taxonomy": "rrl._structure.taxonomy:Taxonomy",
+        "TextEncoder": "rrl._text:TextEncoder",
+        "Verdict": "rrl._guarantees.causes:Verdict",
+        "audit": "rrl_audit:audit",
+        "datasets": "rrl.datasets:",
+        "fuse": "rrl._structure.fuse:fuse",
+        "load": "rrl._store.files:load",
+        "losses": "rrl.losses:",
+        "metrics": "rrl.metrics:",
+        "paper_trial": "rrl._paper:paper_trial",
+        "plots": "rrl.plots:",
+        "save": "rrl._store.files:save",
+        "score": "rrl_audit:score",
+        "shifts": "rrl.shifts:",
+        "sweep": "rrl._sweep:sweep",
     }
+    __all__ = list(_HOMES)
 
     def __getattr__(name: str) -> object:
-        if name in _HOMES:
-            return getattr(import_module(_HOMES[name]), name)
-        if name in __all__:
-            return import_module(f"rrl.{name}")
-        raise AttributeError(f"module 'rrl' has no attribute {name!r}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rrl' has no attribute {name!r}")
+        return resolve_name(_HOMES[name])
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -204,7 +204,7 @@ def test_too_little_memory_is_not_called_damage(path, monkeypatch):
     def exhausted(*arguments, **options):
         raise MemoryError
 
-    monkeypatch.setattr(np.lib.format, "read_array", exhausted)
+    monkeypatch.setattr(np, "frombuffer", exhausted)
     with pytest.raises(MemoryError, match="not enough memory"):
         rrl.load(path)
 

@@ -1,7 +1,7 @@
 """Turn fitted objects into JSON and plain arrays, and back. chapters/model_files.md is the key."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
@@ -26,7 +26,6 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "interval": pd.Interval,
     "period": pd.Period,
 }
-_SPARSE = {"csr": sparse.csr_array, "csc": sparse.csc_array}
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
@@ -35,7 +34,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.arrays: list[NDArray] = []
-        self._met: dict[int, tuple[int, Any]] = {}  # each record's number, and itself, by its id
+        self._records: dict[int, Any] = {}  # by their ids, in the order of their numbers
 
     def encode(self, value: Any, where: str) -> Any:
         """The JSON for `value`. An error calls it `where`."""
@@ -49,19 +48,16 @@ class Encoder:
         if kind is np.ndarray and not value.dtype.hasobject:
             self.arrays.append(np.array(value))  # in its memory order, which affects rounding
             return {"array": len(self.arrays) - 1}
+        if id(value) in self._records:
+            return {"same": list(self._records).index(id(value))}
         if name := name_of(kind):
-            return self._record(value, name, where)
+            number = len(self._records)
+            self._records[id(value)] = value
+            state = value.__getstate__() if isinstance(value, Stored) else value._asdict()
+            fields = {key: self.encode(state[key], f"{where}.{key}") for key in state}
+            return {"record": [name, number, fields]}
         tag, parts = _take_apart(value, where)
         return {tag: [self.encode(part, where) for part in parts]}
-
-    def _record(self, value: Any, name: str, where: str) -> dict[str, Any]:
-        if id(value) in self._met:
-            return {"same": self._met[id(value)][0]}
-        number = len(self._met)
-        self._met[id(value)] = number, value
-        fields = value.__getstate__() if isinstance(value, Stored) else value._asdict()
-        fields = {field: self.encode(part, f"{where}.{field}") for field, part in fields.items()}
-        return {"record": [name, number, fields]}
 
 
 class Decoder:
@@ -73,7 +69,7 @@ class Decoder:
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
-            return [self.decode(item) for item in node]
+            return list(map(self.decode, node))
         if not isinstance(node, dict):
             return node
         [(tag, content)] = node.items()
@@ -103,14 +99,14 @@ class Decoder:
         return {field: self.decode(node) for field, node in stored.items()}
 
 
-def _take_apart(value: Any, where: str) -> tuple[str, list[Any]]:
+def _take_apart(value: Any, where: str) -> tuple[str, Iterable]:
     """A tag, and the simpler values from which `_put_together` makes `value` again."""
     kind = type(value)
     tag = kind.__name__.lower()
     if kind is dict:
-        return tag, list(map(list, value.items()))
+        return tag, map(list, value.items())
     if kind is tuple:
-        return tag, list(value)
+        return tag, value
     if kind in (set, frozenset):
         return tag, sorted(value, key=repr)
     if kind in (date, datetime, Decimal, pd.Timestamp):
@@ -125,8 +121,7 @@ def _take_apart(value: Any, where: str) -> tuple[str, list[Any]]:
         case np.generic():
             return "scalar", [np.asarray(value)]
         case sparse.csr_array() | sparse.csc_array():
-            shape = list(map(int, value.shape))
-            return value.format, [shape, value.data, value.indices, value.indptr]
+            return value.format, [list(value.shape), value.data, value.indices, value.indptr]
         case np.random.Generator():
             return tag, [value.bit_generator.state]
         case np.random.RandomState():
@@ -162,7 +157,7 @@ def _put_together(tag: str, parts: list[Any]) -> Any:
         case "objects", [shape, items]:
             return np.fromiter(items, object).reshape(shape)
         case "csr" | "csc", [shape, *arrays]:
-            matrix = _SPARSE[tag](tuple(arrays), tuple(shape))
+            matrix = getattr(sparse, f"{tag}_array")(tuple(arrays), tuple(shape))
             matrix.check_format()  # SciPy's products trust the indices
             return matrix
         case "generator", [state] if state["bit_generator"] in _BIT_GENERATORS:

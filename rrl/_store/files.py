@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import os
 import re
 import secrets
@@ -12,6 +11,7 @@ from typing import IO, Any
 from zipfile import ZipFile, ZipInfo
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from rrl._store.codec import Decoder, Encoder
@@ -49,11 +49,10 @@ def save(fitted: Any, path: str | os.PathLike[str]) -> None:
     """
     target = Path(path).expanduser().resolve()
     encoder = Encoder()
-    content = encoder.encode(fitted, type(fitted).__name__)
     manifest = {
         "rrl_format": FORMAT,
         "written_by": __version__,
-        "content": content,
+        "content": encoder.encode(fitted, type(fitted).__name__),
     }
     draft = target.with_name(f".{secrets.token_hex(8)}.rrl.part")
     try:
@@ -104,7 +103,7 @@ def _write(file: IO[bytes], manifest: dict[str, Any], arrays: list[NDArray]) -> 
         archive.writestr(ZipInfo("model.json"), json.dumps(manifest))
         for number, array in enumerate(arrays):
             with archive.open(ZipInfo(f"arrays/{number}.npy"), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
+                npy.write_array(member, array, (1, 0), allow_pickle=False)
         archive.writestr(ZipInfo("sha256"), _digest(archive))
         _check_size(archive, file.tell())
 
@@ -117,29 +116,24 @@ def _read(file: IO[bytes]) -> Any:
     if "model.json" in archive.namelist():
         _check_size(archive, file.seek(0, os.SEEK_END))
         manifest = json.loads(archive.read("model.json"))
-    if "rrl_format" not in manifest:
+    version = manifest.get("rrl_format")
+    if not version:
         raise _Refused("it is a zip, but not one that rrl.save wrote")
-    if manifest["rrl_format"] > FORMAT:
-        raise _Refused(
-            f"it has the newer format {manifest['rrl_format']}, and this version of rrl reads up "
-            f"to format {FORMAT}. Upgrade rrl"
-        )
+    if version > FORMAT:
+        raise _Refused(f"it has the newer format {version}. Upgrade rrl")
     digest = _digest(archive)  # reading every member to its end also checks the zip's checksums
-    if manifest["rrl_format"] > 1 and archive.read("sha256") != digest:
+    if version > 1 and archive.read("sha256") != digest:
         raise ValueError("its content is not what was saved")
     return Decoder(cache(partial(_read_array, archive))).decode(manifest["content"])
 
 
 def _read_array(archive: ZipFile, number: int) -> NDArray:
-    name = f"arrays/{number}.npy"
-    with archive.open(name) as member:
-        np.lib.format.read_magic(member)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
-        # Checked first, so that a false shape is not taken for a lack of memory.
-        if member.tell() + math.prod(shape) * dtype.itemsize != archive.getinfo(name).file_size:
-            raise ValueError(f"{name} has not the size that its header gives")
-        member.seek(0)
-        return np.lib.format.read_array(member, allow_pickle=False)
+    """Unlike ``np.load``, this takes no memory for a false shape. It refuses pickled objects."""
+    with archive.open(f"arrays/{number}.npy") as member:
+        npy.read_magic(member)
+        shape, is_fortran, dtype = npy.read_array_header_1_0(member)
+        values = np.frombuffer(bytearray(member.read()), dtype)
+    return values.reshape(shape, order="F" if is_fortran else "C")
 
 
 def _digest(archive: ZipFile) -> bytes:
@@ -153,9 +147,6 @@ def _digest(archive: ZipFile) -> bytes:
 
 def _check_size(archive: ZipFile, packed: int) -> None:
     unpacked = sum(member.file_size for member in archive.infolist())
-    for what, size, limit in (
-        ("its content", unpacked, min(MAX_BYTES, MAX_EXPANSION * packed)),
-        ("its model.json", archive.getinfo("model.json").file_size, MAX_JSON_BYTES),
-    ):
-        if size > limit:
-            raise _Refused(f"it is too large: {what} takes {size:,} bytes, and may take {limit:,}")
+    has_long_json = archive.getinfo("model.json").file_size > MAX_JSON_BYTES
+    if has_long_json or unpacked > min(MAX_BYTES, MAX_EXPANSION * packed):
+        raise _Refused(f"it is too large, as its content takes {unpacked:,} bytes")
