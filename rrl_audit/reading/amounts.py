@@ -16,15 +16,21 @@ CODES = [-1, -99, *(sign * (10**k - 1) for k in range(3, 10) for sign in (1, -1)
 
 def parse(table: Table, name: str, reading: Reading, unit: str | None = None) -> cells.Numbers:
     """The column in `unit`, or else in its own, with nothing refused and nothing logged."""
-    return cells.numbers(table.needed(name), table.decimal, reading.missing, unit, reading.clock)
+    return cells.numbers(table[name], table.decimal, reading.missing, unit, reading.clock)
 
 
 def read(
-    table: Table, name: str, reading: Reading, unit: str | None = None, is_flag: bool = False
+    table: Table,
+    name: str,
+    reading: Reading,
+    unit: str | None = None,
+    is_flag: bool = False,
+    is_required: bool = False,
 ) -> Array:
     """The values in `unit`. Other units are refused.
 
-    A word is a gap, with a warning, but yes and no are 1 and 0 in a flag.
+    A word is a gap, with a warning, but yes and no are 1 and 0 in a flag. A column that
+    `is_required` to hold numbers is refused if most of its cells are words.
     """
     numbers = parse(table, name, reading, unit)
     if numbers.is_mixed:
@@ -33,24 +39,15 @@ def read(
             f"{numbers.unit or 'none'}. Save the column in one unit, the same in every table, or "
             "audit it as --category or --ignore. For times such as 08:30, pass --clock."
         )
-    if numbers.unit:
-        reading.notes.append(f"{name!r} was read as numbers, in the unit {numbers.unit!r}.")
-    values = numbers.values
+    values, is_word, *_ = numbers
+    if is_required and is_word.sum() > np.isfinite(values).sum():
+        raise ValueError(f"{table.quote(name, is_word)} is no number, but numbers are needed.")
     truths = cells.TRUTH if is_flag else {}
-    words = cells.words(table.frame[name][numbers.is_word])
-    values[numbers.is_word] = [truths.get(cells.loose(word), np.inf) for word in words]
+    words = cells.words(table[name][is_word])
+    values[is_word] = [truths.get(cells.loose(word), np.inf) for word in words]
     is_lost = np.abs(values) >= HUGE
     table.warn_of(name, is_lost, "missing, not being a number", reading)
     return np.where(is_lost, np.nan, values)
-
-
-def required(table: Table, name: str, reading: Reading, unit: str | None = None) -> Array:
-    """As `read`, for a column that the user has called a number. One of words is refused."""
-    values = read(table, name, reading, unit)
-    is_word = parse(table, name, reading, unit).is_word
-    if is_word.sum() > np.isfinite(values).sum():
-        raise ValueError(f"{table.quote(name, is_word)} is no number, but numbers are needed.")
-    return values
 
 
 def warn_of_codes(

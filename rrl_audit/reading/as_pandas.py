@@ -50,9 +50,7 @@ def cells_for(column: Column, title: Any, table: Table, reading: Reading) -> pd.
         return given
     # Each value keeps its first code. The places of rare ones go to this table's other values.
     known = set(column.categories)
-    others = (
-        v for v in table.frame[column.name].astype("category").cat.categories if v not in known
-    )
+    others = (v for v in table[column.name].astype("category").cat.categories if v not in known)
     names = [
         next(others, f"(rare {k})") if v is None else v for k, v in enumerate(column.categories)
     ]
@@ -61,7 +59,7 @@ def cells_for(column: Column, title: Any, table: Table, reading: Reading) -> pd.
 
 def _parsed(column: Column, table: Table, reading: Reading) -> pd.Series:
     """The column with pandas' type and gaps, and those of --missing. Among numbers, ? is one."""
-    given = table.needed(column.name)
+    given = table[column.name]
     gaps = set(reading.missing) - cells.MISSING
     if column.kind == "number":
         if given.dtype.kind in "iuf":

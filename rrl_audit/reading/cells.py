@@ -16,6 +16,8 @@ from dateutil import parser
 
 from rrl_audit.arrays import Array
 
+Words = Collection[str]
+
 # fmt: off
 MISSING = frozenset({
     "", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n",
@@ -41,6 +43,7 @@ _NUMBER = {  # by decimal mark, with any separator of thousands
     ",": r"[-+]?(?=,?\d)(\d*|[1-9]\d{0,2}([.'’ ]\d{3})+)(,\d+)?([eE][+-]?\d+)?",
 }
 _NEGATIVE = re.compile(r"^(?:\((.*)\)|(.*\d)-|- +(.*))$")  # as accountants write it
+_WRAPPED = re.compile(r"^(?:(?:np\.\w+|tensor|Decimal)\(['\[]?|\[)([^,]*?)[')\]]+$")  # as by repr
 _CURRENCY = "USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|INR|BRL|MXN|RUB|SEK|NOK|DKK|PLN|ZAR|Rs|Rp|RM|kr"
 _SIGN = "[A-Z]{0,3}[$¢-¥฿₠-₿]"
 _MONEY = re.compile(f"(?i){_SIGN}|{_CURRENCY}")
@@ -117,7 +120,7 @@ def shape(word: str) -> str:
     return re.sub(r"\d[\d.eE+]*", "0", word)
 
 
-def words(column: pd.Series, missing: Collection[str] = ()) -> Array:
+def words(column: pd.Series, missing: Words = ()) -> Array:
     """Cells that name something, such as a class or a row: 1.0 is 1, but 007 stays 007."""
 
     def tidy(cell: Any) -> str:
@@ -149,7 +152,7 @@ def days(dates: Array, dayfirst: bool = False) -> Array:
     return np.array([count(date[1]) if date else np.nan for date in map(DATE.match, dates)], float)
 
 
-def decimal_mark(sample: Collection[str]) -> str | None:
+def decimal_mark(sample: Words) -> str | None:
     """The decimal mark that more of these numbers fit, or None if nothing tells, as in 1,234."""
     bare = list(map(_digits, sample))
     dots, commas = (sum(bool(re.fullmatch(form, n)) for n in bare) for form in _NUMBER.values())
@@ -159,7 +162,7 @@ def decimal_mark(sample: Collection[str]) -> str | None:
 def numbers(
     column: pd.Series,
     decimal: str = ".",
-    missing: Collection[str] = (),
+    missing: Words = (),
     unit: str | None = None,
     clock: str | None = None,
 ) -> Numbers:
@@ -176,8 +179,9 @@ def numbers(
         distinct = [None if text(cell).casefold() in gaps else cell for cell in distinct]
         mark = decimal_mark([cell for cell in distinct[:1000] if isinstance(cell, str)])
         amounts = [amount(cell, mark or decimal) for cell in distinct]
-        if unit is None:
-            unit = _shared_unit([own for value, own in amounts if abs(value) > 0])
+        shared = _shared_unit([own for value, own in amounts if abs(value) > 0])
+        if unit is None or not unit and _MONEY.fullmatch(shared):  # $5 may follow a bare 5
+            unit = shared
         values = np.take([x and x * _factor(own, unit, clock) for x, own in amounts], codes)
         is_word = np.isnan(values) & np.take([cell is not None for cell in distinct], codes)
         in_other_unit = is_word & np.isfinite([x for x, _ in amounts])[codes]
@@ -208,8 +212,12 @@ def unit_key(unit: str) -> str:
 
 
 def _digits(word: str) -> str:
-    """An amount such as −$1,200 or (45 kg) without its unit, and with a plain minus sign."""
-    bare = _UNIT.sub("", text(word).replace("−", "-")).strip()
+    """An amount such as −$1,200 or (45 kg) without its unit, and with a plain minus sign.
+
+    A number that Python printed as np.float32(0.1) or [0.1] loses its wrapping.
+    """
+    word = _WRAPPED.sub(r"\1", text(word).replace("−", "-"))
+    bare = _UNIT.sub("", word).strip()
     return _NEGATIVE.sub(r"-\1\2\3", bare)
 
 
@@ -225,7 +233,7 @@ def _shared_unit(units: list[str]) -> str:
 
 def _factor(own: str, unit: str, clock: str | None) -> float:
     """What turns an amount in its `own` unit into one in `unit`, or NaN if that is not known."""
-    if own == unit or not own and unit not in _SCALES or not unit and _MONEY.fullmatch(own):
+    if own == unit or not own and unit not in _SCALES:
         return 1
     if clock:
         own, unit = (CLOCKS[clock] if one == CLOCK else one for one in (own, unit))

@@ -67,7 +67,8 @@ def describe(name: str, role: str | None, table: Table, reading: Reading) -> Col
         case "category":
             column = _category(name, table, reading)
         case "number":
-            column = _number(name, amounts.required(table, name, reading), table, reading)
+            values = amounts.read(table, name, reading, is_required=True)
+            column = _number(name, values, table, reading)
         case "probability":
             column = Column(name, "number", 1, is_flag=True)
         case _:
@@ -76,6 +77,8 @@ def describe(name: str, role: str | None, table: Table, reading: Reading) -> Col
         _check_order(name, np.unique(table.words(name)))
     if column.kind in ("number", "label"):
         column.unit = amounts.parse(table, name, reading).unit
+    if column.unit:
+        reading.notes.append(f"The numbers in {name!r} have the unit {column.unit!r}.")
     return column
 
 
@@ -93,7 +96,7 @@ def merged(words: Array, name: str, reading: Reading) -> Array:
 def level_words(name: str, table: Table, reading: Reading, keeps_na: bool) -> Array:
     """A column as words, of which NA may be one."""
     missing = set(reading.missing) - {"na"} if keeps_na else reading.missing
-    return cells.words(table.needed(name), missing)
+    return table.words(name, missing)
 
 
 def is_row_number(name: str) -> bool:
@@ -103,15 +106,15 @@ def is_row_number(name: str) -> bool:
 
 def _inferred(name: str, table: Table, reading: Reading) -> Column:
     """The first kind that fits: an embedding, a date, a number, and then the kinds of words."""
-    given = table.frame[name]
+    given = table[name]
     sample = given.dropna().iloc[:: len(given) // 500 + 1]
     typed = list(filter(None, cells.words(sample, reading.missing)))
 
     def share(pattern: re.Pattern[str]) -> float:
         return len(list(filter(pattern.fullmatch, typed))) / max(len(typed), 1)
 
-    sizes = [len(vector) for vector in map(vectors.vector, sample) if vector is not None]
-    for size, n in Counter(sizes).most_common(1):
+    sizes = Counter(len(vector) for vector in map(vectors.vector, sample) if vector is not None)
+    for size, n in sizes.most_common(1):
         if n > len(typed) / 3 and not share(vectors.INTERVAL):
             return Column(name, "embedding", size, size)
     if share(vectors.SHORTENED) > 0.5:
@@ -151,12 +154,12 @@ def _of_numbers(name: str, sample: list[str], table: Table, reading: Reading) ->
         return None
     if n == 1:
         return Column(name, "constant")
-    whole = np.mean(values % 1 == 0)
-    if n > 10 and whole > 0.5 and table.named and is_row_number(name):
+    whole_share = np.mean(values % 1 == 0)
+    if n > 10 and whole_share > 0.5 and table.named and is_row_number(name):
         return Column(name, "identifier")  # R calls a second copy of row 7 "7.1"
-    if n >= 20 and whole == 1 and not numbers.unit and _name_rows(name, values, n, table):
-        may_be_amount = name not in _FIRST_INDEX and any(np.diff(values) != 1)
-        return _identifier(name, n <= len(values) / 2, may_be_amount)
+    if n >= 20 and whole_share == 1 and not numbers.unit and _name_rows(name, values, n, table):
+        is_index = name in _FIRST_INDEX or all(np.diff(values) == 1)
+        return _identifier(name, n <= len(values) / 2, "" if is_index else _AMOUNT_OR_INDEX)
     return _number(name, values, table, reading)
 
 
@@ -171,9 +174,8 @@ def _name_rows(name: str, values: Array, n_distinct: int, table: Table) -> bool:
     return bool(seldom or np.mean(np.diff(values) == 1) > 0.8 or ID_NAME.search(name))
 
 
-def _identifier(name: str, repeats: bool, may_be_amount: bool = False) -> Column:
+def _identifier(name: str, repeats: bool, doubt: str = "") -> Column:
     """A column to leave out. If it predicts the label, one with a `doubt` must be refused."""
-    doubt = _AMOUNT_OR_INDEX if may_be_amount else ""
     if ID_NAME.search(name):
         doubt = _CATEGORY_OR_ID if repeats else ""
     return Column(name, "identifier", doubt=doubt.format(shlex.quote(name)))

@@ -32,8 +32,7 @@ def read_delimited(stream: IO[bytes], source: str, reading: Reading) -> Table:
     with ExitStack() as stack:
         stack.callback(csv.field_size_limit, csv.field_size_limit(LIMITS["bytes_a_line"]))
         text = stack.enter_context(io.TextIOWrapper(stream, encoding, newline=""))
-        first = text.readline().removeprefix("\ufeff")
-        lines: Iterable[str] = map(reading.edit, chain([first], text))
+        lines: Iterable[str] = (reading.edit(line.removeprefix("\ufeff")) for line in text)
         head = list(islice(lines, 1000))
         start = "".join(head)
         sep, is_padded = _dialect(start, reading)
@@ -116,9 +115,9 @@ def _records(reader: Any, source: str, reading: Reading) -> Iterator[tuple[int, 
                 raise ValueError(f"{where}: a quotation mark is never closed.")
             inner = [part for cell in row for part in cell.splitlines()[1:-1]]
             widths = {part.count(reader.dialect.delimiter) + 1 for part in inner}
-            if len(row) > 2 and widths == {len(row)}:
+            if min(widths, default=0) >= len(row) > 2:
                 fault = f"{where}: a stray quotation mark may have swallowed rows."
-                if len(inner) > 1:
+                if len(inner) > 1 and widths == {len(row)}:
                     raise ValueError(f"{fault} Remove it or, if it is meant, save as Parquet.")
                 reading.warn(fault)
         yield line, row

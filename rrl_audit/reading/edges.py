@@ -25,7 +25,11 @@ def read_graph(edges: Any, ids: Any, n_nodes: int, reading: Reading) -> Graph:
     """The graph of a table whose rows name two ids, or two rows counted from 0, and a weight."""
     if isinstance(edges, np.ndarray) and edges.shape[:1] == (2,) and edges.size > 6:
         edges = edges.T  # a row of sources and a row of targets
-    names = cells.words(pd.Series(range(n_nodes) if ids is None else ids))
+    typed = pd.Series(range(n_nodes) if ids is None else ids)
+    names = cells.words(typed)
+    is_exact = len(set(names)) < typed.nunique()  # 1.0 names the row 1, unless both are ids
+    if is_exact:
+        names = typed.map(str).values
     node_of = pd.Series(range(n_nodes), names)[names != ""]
     if node_of.index.has_duplicates:
         raise ValueError(f"--edges needs unique ids, but {mode(node_of.index)!r} repeats.")
@@ -38,16 +42,21 @@ def read_graph(edges: Any, ids: Any, n_nodes: int, reading: Reading) -> Graph:
         edit=_plain,
     )
     table = files.read(edges, "edges", reading)
-    nodes = pd.DataFrame({name: node_of.reindex(table.words(name)).values for name in table.frame})
+    spelled = table.verbatim if is_exact else table.words
+    nodes = pd.DataFrame({name: node_of.reindex(spelled(name)).values for name in table.frame})
     ends, weight = _find_columns(table, nodes)
     for end in ends:
         if any(is_unknown := np.isnan(nodes[end].values)):
             where = table.quote(end, is_unknown)
             raise ValueError(f"{where} is an unknown id. Without --id, rows count from 0.")
     reading.notes.append(f"{table.name}: {listed(ends)} are the ends; weights: {weight or 1}.")
-    weights = np.ones(len(nodes))
-    if weight:
-        weights = cells.numbers(table.frame[weight], table.decimal).values
+    for name in nodes.columns.drop(ends):
+        if not (weight or _EDGE_ID.fullmatch(cells.key(name))):
+            reading.warn(f"{table.name}: {name!r} is not used. Weights need the name weight.")
+    if not weight:
+        return Graph(nodes[ends].values, n_nodes)
+    given = table[weight].map(lambda cell: cell.get("weight", 1) if type(cell) is dict else cell)
+    weights = cells.numbers(given, table.decimal).values
     if any(is_bad := ~(weights >= 0)):
         raise ValueError(f"{table.quote(weight, is_bad)} is no weight of 0 or more.")
     return Graph(nodes[ends].values, n_nodes, weights)

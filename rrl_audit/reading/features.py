@@ -96,14 +96,16 @@ class Features:
         return table
 
     def _by_name(self, table: Table) -> pd.DataFrame:
-        """Names match but for case and spaces. A needed one must not stand twice."""
+        """Names match exactly, or else but for case and spaces. A needed one must stand once."""
         by_key = {cells.key(column.name): column for column in self.columns}
         names = {name: name for name in table.frame}
         for name in table.frame.columns.difference([column.name for column in self.columns]):
-            if column := by_key.get(cells.key(re.sub(r" \(column \d+\)$", "", name))):
+            stem = re.sub(r" \(column \d+\)$", "", name)  # which `unique_names` adds to a repeat
+            if column := by_key.get(cells.key(stem)):
+                is_needed = column.width or column.kind in ("label", "id")
                 if column.name not in names.values():
                     names[name] = column.name
-                elif column.width or column.kind in ("label", "id"):
+                elif is_needed and (stem != name or column.name not in table.frame):
                     raise ValueError(
                         f"{table.name}: the name {column.name!r} stands twice, once as {name!r}. "
                         "Rename or remove one."
@@ -132,8 +134,7 @@ class Features:
 
     def frame(self, table: Table, reading: Reading, allow_absent: bool = False) -> pd.DataFrame:
         """The features as floats and categories. With `allow_absent`, one may be all gaps."""
-        if allow_absent:
-            table = _completed(table, self.used, reading)
+        _check_present(self.used, table, reading, allow_absent)
         parts: list[Any] = []
         for column in self.used:
             name = column.name
@@ -158,15 +159,13 @@ class Features:
         `titles` leads from our name for each to the model's.
         """
         columns = [column for column in self.columns if column.name in titles]
-        table = _completed(table, columns, reading)
+        _check_present(columns, table, reading, allow_absent=True)
         parts = {c.name: as_pandas.cells_for(c, titles[c.name], table, reading) for c in columns}
         return pd.DataFrame(parts)[list(titles)]
 
     def values(self, table: Table, name: str, reading: Reading) -> Array:
         """The column `name` as values of the label, in its unit, with NaN where there is none."""
-        if not table.has(name):
-            return np.full(len(table.frame), np.nan)
-        return amounts.required(table, name, reading, self.label.unit)
+        return amounts.read(table, name, reading, self.label.unit, is_required=True)
 
     def embed(self, texts: Any) -> Array:
         """The texts' embeddings, which are NaN for an empty text."""
@@ -176,14 +175,16 @@ class Features:
         return embeddings[codes]
 
 
-def _completed(table: Table, columns: list[Column], reading: Reading) -> Table:
-    """The table with gaps for each of these columns that it lacks."""
+def _check_present(
+    columns: list[Column], table: Table, reading: Reading, allow_absent: bool
+) -> None:
+    """Refuse a table that lacks one of these columns, or only warn of it."""
     for column in columns:
-        if not table.has(column.name):
-            if column.kind != "id":
-                reading.warn(f"{table.name} has no column {column.name!r}, so it is missing.")
-            table = replace(table, frame=table.frame.assign(**{column.name: np.nan}))
-    return table
+        if column.name not in table.frame and column.kind != "id":
+            fault = f"{table.name} has no column {column.name!r}"
+            if not allow_absent:
+                raise ValueError(f"{fault}, which the model needs.")
+            reading.warn(f"{fault}, so it is missing.")
 
 
 def _categories(column: Column, table: Table, reading: Reading) -> pd.Categorical:
@@ -199,7 +200,7 @@ def _categories(column: Column, table: Table, reading: Reading) -> pd.Categorica
 
 
 def _vectors(column: Column, table: Table, reading: Reading) -> Array:
-    given = table.needed(column.name)
+    given = table[column.name]
     values = np.full((len(given), column.width), np.nan)
     is_lost = np.zeros(len(given), bool)
     for i, cell in enumerate(given):

@@ -19,13 +19,14 @@ def is_quantity(table: Table, label: str, reading: Reading) -> bool:
     """Whether the label is a number to predict: many values, some rare or fractions."""
     sizes = pd.Series(Counter(filter(None, table.words(label, reading.missing))))
     amounts = pd.DataFrame(cells.amount(word, table.decimal) for word in sizes.index)
-    if len(sizes) <= 20 or amounts["value"].isna().mean() >= 0.1:
+    if len(sizes) <= 20 or amounts.value.isna().mean() >= 0.1:
         return False
-    if any(amounts["unit"]) or any(amounts["value"] % 1 > 0):
+    if any(amounts.unit) or any(amounts.value % 1 > 0):
         return True
-    is_sparse = bool((sizes == 1).mean() > 0.1 or sizes.mean() < 2)
+    is_sparse = bool((sizes == 1).mean() > 0.1)
     is_doubtful = not is_sparse and sizes.max() > 10 * sizes.min()
-    (reading.warnings if is_doubtful else reading.notes).append(
+    log = reading.warnings if is_doubtful else reading.notes
+    log.append(
         f"The label {label!r} has {len(sizes):,} whole values, and was read as "
         f"{'a number' if is_sparse else 'classes'}; see --task."
     )
@@ -37,7 +38,7 @@ def read_classes(table: Table, label: str, reading: Reading) -> tuple[list[str],
     where = f"The label {label!r}"
     words = merged(table.words(label, reading.missing), label, reading)
     sizes = Counter(filter(None, words))
-    values = np.array([cells.amount(name, table.decimal).value for name in sizes])
+    values = [cells.amount(name, table.decimal).value for name in sizes]
     if np.isfinite(values).sum() <= 0.9 * len(sizes):
         for word in set(table.words(label)[words == ""]):
             if _MAY_BE_CLASS.fullmatch(word) and word.casefold() not in reading.declared:
@@ -57,12 +58,11 @@ def read_classes(table: Table, label: str, reading: Reading) -> tuple[list[str],
             f"{where} has {len(sizes):,} distinct values, so it looks like an identifier or free "
             "text. If it is continuous, see --task."
         )
-    check_size(where, classes=len(sizes))
-    check_size(f"{where}, with a probability for each row and class,", len(words), len(sizes))
+    check_size(f"{where}, with a cell for each class,", len(words), len(sizes), classes=len(sizes))
     if rare := [name for name in sorted(sizes) if sizes[name] < RARE]:
         reading.warn(f"{where}: under {RARE} rows are too few to judge {listed(rare)}.")
     names = [name for _, name in sorted(zip(np.nan_to_num(values), sizes, strict=True))]
-    given = table.frame[label].iloc[[np.argmax(words == name) for name in names]].tolist()
+    given = table[label].iloc[[np.argmax(words == name) for name in names]].tolist()
     if table.is_text and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in names):
         given = list(map(int, names))
     elif any(isinstance(value, str) for value in given):

@@ -12,7 +12,16 @@ from typing import IO
 import pandas as pd
 
 from rrl_audit.reading import cells
-from rrl_audit.reading.header import COMMENT, NUMERAL, Row, column_names, find_header
+from rrl_audit.reading.cells import Words
+from rrl_audit.reading.header import (
+    COMMENT,
+    NUMERAL,
+    Row,
+    Rows,
+    column_names,
+    find_header,
+    is_remark,
+)
 from rrl_audit.reading.table import NoRows, Reading, Table, check_size, listed
 
 Lines = dict[int, Row]  # rows by the line on which they start
@@ -27,23 +36,25 @@ def lay_out(records: Iterable[tuple[int, Row]], source: str, reading: Reading, s
     """
     records = (record for record in records if any(map(str.strip, record[1])))
     head = _head(records, source)
-    is_comment = _comment_test(list(head.values()))
-    uncommented = _uncommented(head, is_comment)
+    is_comment = _comment_test(list(head.values()), reading.ids)
+    uncommented = {line: row for line, row in head.items() if not is_comment(row)}
     if not uncommented:
         raise NoRows(f"{source} is empty.")
+    uncommented = _commented_header(head, min(uncommented), reading) | uncommented
     rows = [list(map(cells.text, row)) for row in uncommented.values()]
     place = find_header(rows, reading)
     above = list(uncommented)[: place.stop]
     sample = rows[place.stop :] or rows
     width = mode(map(len, sample))
     header = uncommented[above[place.start]] if place else [""] * width
-    names = column_names(rows[place[0]], rows[place[1]]) if len(place) > 1 else header
+    names = column_names(rows[place[0]], rows[place[1]], reading) if len(place) > 1 else header
+    names = [re.sub("^#+ (?!of )", "", names[0]), *names[1:]]  # but "# of rooms" is a name
     if len(names) == width - 1 and mode(row[-1] != "" for row in sample):
         names = ["", *names]  # R leaves out the name of its row names
 
     n = len(names)
     lines = []
-    short = []
+    short = set()
     skipped = {}
     last: deque[Row] = deque(maxlen=10)
     with TemporaryFile("w+", encoding="utf-8", newline="") as body:
@@ -58,7 +69,7 @@ def lay_out(records: Iterable[tuple[int, Row]], source: str, reading: Reading, s
                     "columns. A value that holds the separator needs quotes around it."
                 )
             if len(row) < min(width, n):
-                short.append(line)
+                short.add(line)
             writer.writerow(row[:n])
             lines.append(line)
             last.append(row)
@@ -75,8 +86,8 @@ def lay_out(records: Iterable[tuple[int, Row]], source: str, reading: Reading, s
         f"{source} has {'a' if place else 'no'} header, and the decimal mark {decimal!r}. "
         f"Lines skipped as notes, units or totals: {unused or 'none'}."
     )
-    if short := [line for line in short if line not in skipped]:
-        reading.warn(f"{source}: the last cells are missing on line {listed(short)}.")
+    if cut_off := sorted(short.difference(skipped)):
+        reading.warn(f"{source}: the last cells are missing on line {listed(cut_off)}.")
     while n > 1 and not names[n - 1].strip() and not any(cells.words(frame[n - 1])):
         n -= 1
         del frame[n]
@@ -112,53 +123,52 @@ def _head(records: Iterator[tuple[int, Row]], source: str) -> Lines:
     return head
 
 
-def _comment_test(rows: list[Row]) -> Callable[[Row], bool]:
+def _comment_test(rows: Rows, ids: Words) -> Callable[[Row], bool]:
     """A row that starts with # or % is still data if it is as wide as rows that start with text.
 
-    So the colour #ff0000 stays.
+    So the colour #ff0000 stays. In a list of edges, it must start with one of the `ids`.
     """
     widths = multimode(
-        0 if NUMERAL.fullmatch(first.strip()) else 1 + len(rest)
+        0 if ids or NUMERAL.fullmatch(first.strip()) else 1 + len(rest)
         for first, *rest in rows[len(rows) // 2 :]
         if rest or not COMMENT.match(first)
     )
-    return lambda row: bool(COMMENT.match(row[0])) and len(row) not in widths
+
+    def is_comment(row: Row) -> bool:
+        is_marked = COMMENT.match(row[0])
+        return bool(is_marked and len(row) not in widths and cells.shape(row[0]) not in ids)
+
+    return is_comment
 
 
-def _uncommented(head: Lines, is_comment: Callable[[Row], bool]) -> Lines:
-    """The rows that are no comments, and the comment above them if it may be NumPy's header."""
-    rows = {line: row for line, row in head.items() if not is_comment(row)}
-    top = min(rows, default=0)
-    if above := [line for line in head if line < top]:
-        first, *rest = head[above[-1]]
-        names = [re.sub("^#+ (?!of )", "", first), *rest]  # but "# of rooms" is a name
-        if len(rest) == len(rows[top]) and not first.strip("#% "):
-            names = rest
-        if len(names) == len(rows[top]) and not all(map(NUMERAL.fullmatch, rest)):
-            return {above[-1]: names} | rows
-    return rows
+def _commented_header(head: Lines, top: int, reading: Reading) -> Lines:
+    """The comment above the line `top` that may be a header, as NumPy writes it, if there is one.
 
-
-def _is_footer(row: Row, early: list[Row], previous: Row) -> bool:
-    """Whether a last row holds totals or a remark, to judge by the `early` rows.
-
-    A lone text is a remark if its row is short, or if it has more words than any text in its
-    column. But an id such as c159, which differs from others only by its digits, is none.
+    Only one is tried: the last of those that name the most expected columns.
     """
-    first, *rest = filter(str.strip, row)
-    j = row.index(first)
-    column = [other[j] for other in [*early, previous] if j < len(other)]
-    if _TOTAL.fullmatch(first.strip()):
-        return first not in column  # or else it is a class, such as "average"
-    if rest or NUMERAL.fullmatch(first) or cells.shape(first) in map(cells.shape, column[:-1]):
-        return False
-    lengths = [len(cell.split()) for cell in column[:-1] if not NUMERAL.fullmatch(cell)]
-    is_wordy = len(row) > 2 and len(first.split()) > max(lengths, default=0)
-    return is_wordy or len(row) < len(early[0])
+    comments = [line for line in reversed(head) if line < top]
+    if not comments:
+        return {}
+    line = max(comments, key=lambda line: reading.n_expected(head[line]))
+    mark, *rest = names = head[line]
+    if len(rest) == len(head[top]) and not mark.strip("#% "):
+        names = rest
+    fits = len(names) == len(head[top]) and not all(map(NUMERAL.fullmatch, rest))
+    return {line: names} if fits else {}
+
+
+def _is_footer(row: Row, early: Rows, previous: Row) -> bool:
+    """Whether a last row holds totals or a remark, to judge by the `early` rows."""
+    row = list(map(str.strip, row))
+    first, *rest = filter(None, row)
+    if _TOTAL.fullmatch(first):
+        return first not in chain(previous, *early)  # or else it is a class, such as "average"
+    is_narrow = len(early[0]) <= len(row) <= 2  # where a lone cell is half of a row, or more
+    return not (rest or is_narrow or NUMERAL.fullmatch(first)) and is_remark(row, early)
 
 
 def _parse(
-    body: IO[str], header: Row, sample: list[Row], n_rows: int, decimal: str, reading: Reading
+    body: IO[str], header: Row, sample: Rows, n_rows: int, decimal: str, reading: Reading
 ) -> pd.DataFrame:
     """Columns that start with plain numbers are converted by pandas, which is fast.
 

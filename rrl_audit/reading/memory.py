@@ -55,7 +55,7 @@ def _in_pandas(data: Any) -> Any:
     if isinstance(data, Mapping) or hasattr(data, "_fields"):
         data = [data]
     if isinstance(data, list | tuple) and data and all(map(_has_names, data)):
-        return pd.DataFrame(list(data)).reset_index(drop=True)
+        return pd.DataFrame(row._asdict() if hasattr(row, "_fields") else dict(row) for row in data)
     return as_column(data)
 
 

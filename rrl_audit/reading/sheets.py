@@ -55,8 +55,7 @@ def _choose(stream: IO[bytes], name: str, reading: Reading) -> Any:
     if reading.sheet:
         titles = matches(reading.sheet, book.sheet_names)
     promise = {}
-    for title in titles:
-        sheet = book.get_sheet_by_name(title)
+    for sheet in map(book.get_sheet_by_name, titles):
         top = sheet.to_python(nrows=MIN_ROWS)
         promise[sheet] = any(map(reading.n_expected, top)), sheet.width > 1, len(top) == MIN_ROWS
     best = [sheet for sheet in promise if promise[sheet] == max(promise.values())]

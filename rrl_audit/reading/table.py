@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import cache
 from importlib import import_module
 from typing import Any, Self
 
@@ -12,8 +13,10 @@ import numpy as np
 import pandas as pd
 
 from rrl._frames import as_column
+from rrl._labels import as_values
 from rrl_audit.arrays import Array
 from rrl_audit.reading import cells
+from rrl_audit.reading.cells import Words
 
 MIN_ROWS = 20
 LIMITS = {
@@ -48,14 +51,14 @@ class Reading:
     encoding: str | None = None
     decimal: str | None = None
     clock: str | None = None  # whether 08:30 is "h:mm" or "m:ss"
-    missing: Collection[str] = cells.MISSING
+    missing: Words = cells.MISSING
     keep_spelling: bool = False
     names: Sequence[str] = ()  # of columns kept as text; they also give away the header and sheet
     other_names: Sequence[str] = ()  # that give those away too
-    declared: Collection[str] = ()  # those of the missing values that the user named
+    declared: Words = ()  # those of the missing values that the user named
     missing_in: dict[str, list[str]] = field(default_factory=dict)  # more, for single columns
     usual_decimal: str | None = None  # an earlier table's, for a file that leaves it open
-    ids: Collection[str] = ()  # the shapes of the cells that a list of edges holds
+    ids: Words = ()  # the shapes of the cells that a list of edges holds
     edit: Callable[[str], str] = str  # rewrites each line of a text file
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -77,7 +80,7 @@ class Reading:
             decimal=options.decimal,
             clock=options.clock,
             missing=cells.MISSING.difference(kept),
-            keep_spelling=bool(options.keep_spelling),
+            keep_spelling=options.keep_spelling,
             names=names,
         ).with_missing(options.missing)
 
@@ -104,8 +107,10 @@ class Reading:
 
     def n_expected(self, row: Iterable[Any]) -> int:
         """How many of the expected columns a row names."""
-        names = [name for name in (*self.names, *self.other_names) if not name.isdecimal()]
-        return len(set(map(cells.key, names)).intersection(map(cells.key, row)))
+        keys = {
+            cells.key(name) for name in (*self.names, *self.other_names) if not name.isdecimal()
+        }
+        return len(keys.intersection(map(cells.key, row)))
 
     def places(self, words: Array, known: Sequence[str], where: str) -> Array:
         """Each word's place among the `known` ones, or -1. Of several spellings, the last counts.
@@ -117,6 +122,7 @@ class Reading:
         n_alike = Counter(keys)
         truths = list(map(cells.TRUTH.get, keys))
 
+        @cache
         def place_of(word: str) -> int:
             if self.fold(word) in exact:
                 return exact[self.fold(word)]
@@ -128,8 +134,7 @@ class Reading:
             self.warn(f"{where}: read {word!r} as {known[keys.index(key)]!r}.")
             return keys.index(key)
 
-        codes, distinct = pd.factorize(words)
-        return np.fromiter(map(place_of, distinct), int)[codes]
+        return np.fromiter(map(place_of, words), int)
 
 
 @dataclass
@@ -160,29 +165,25 @@ class Table:
     def has(self, name: str) -> bool:
         return name in self.frame
 
-    def needed(self, name: str) -> pd.Series:
-        if name not in self.frame:
-            raise ValueError(f"{self.name} has no column {name!r}, which the model needs.")
-        return self.frame[name]
+    def __getitem__(self, name: str) -> pd.Series:
+        """A column, which is all gaps if the table has no such name."""
+        return self.frame.get(name, pd.Series(np.nan, self.frame.index))
 
-    def words(self, name: str, missing: Collection[str] = ()) -> Any:
-        """A column as tidy text, which is empty if the table has no such column."""
-        return cells.words(self._column(name), missing)
+    def words(self, name: str, missing: Words = ()) -> Any:
+        """A column as tidy text."""
+        return cells.words(self[name], missing)
 
     def verbatim(self, name: str) -> Array:
         """A column as text, exactly as it was typed."""
-        column = self._column(name)
-        typed = column.map(cells.text) if column.dtype.kind == "M" else column.astype(object)
-        return np.array(list(map(str, typed.where(column.notna(), ""))), object)
+        column = self[name]
+        as_text = cells.text if column.dtype.kind == "M" else str
+        return np.array(list(map(as_text, column.astype(object).where(column.notna(), ""))), object)
 
-    def text(self, name: str, missing: Collection[str]) -> Array:
-        """A needed column of free text as it was typed, which is empty where it is missing."""
-        return np.where(cells.words(self.needed(name), missing) == "", "", self.verbatim(name))
+    def text(self, name: str, missing: Words) -> Array:
+        """A column of free text as it was typed, which is empty where it is missing."""
+        return np.where(self.words(name, missing) == "", "", self.verbatim(name))
 
-    def _column(self, name: str) -> pd.Series:
-        return self.frame.get(name, pd.Series("", self.frame.index, object))
-
-    def blank(self, reading: Reading, optional: Collection[str] = ()) -> None:
+    def blank(self, reading: Reading, optional: Words = ()) -> None:
         """Empty the cells that are missing in single columns. An `optional` column may be absent.
 
         `reading.missing_in` gets the names that this table has for them.
@@ -193,7 +194,7 @@ class Table:
             if column in self.frame or column not in optional:
                 name = self.find(column, "--missing")
                 reading.missing_in.setdefault(name, []).extend(values)
-                given = self.frame[name]
+                given = self[name]
                 codes = [cells.amount(value, self.decimal).value for value in values]
                 is_code = np.isin(cells.numbers(given, self.decimal).values, codes)
                 given = given if given.dtype.kind == "f" else given.astype(object)  # 1 stays whole
@@ -201,7 +202,7 @@ class Table:
 
     def quote(self, name: str, chosen: Array) -> str:
         """For a message: the lines of a column's `chosen` cells, and the first of them."""
-        given = self.frame[name][chosen]
+        given = self[name][chosen]
         first = shorten(cells.text(given.iloc[0]))
         return f"{self.name}, {name!r}, line {listed(given.index)}: {first!r}"
 
@@ -230,11 +231,6 @@ class Table:
 
     def _add(self, values: Any, flag: str) -> str:
         """A new column. A Series that has the frame's index in another order is aligned with it."""
-        n = len(self.frame)
-        if np.shape(values) not in ((n,), (n, 1)):
-            raise ValueError(
-                f"{self.name} has {n:,} rows, but {flag} has shape {np.shape(values)}."
-            )
         if self.index is not None and hasattr(values, "loc"):
             index = values.index
             if not index.equals(self.index) and set(index) == set(self.index):
@@ -245,7 +241,7 @@ class Table:
                     )
                 values = values.loc[self.index]
         name = unique_names([*self.frame, flag.strip("-")])[-1]
-        self.frame[name] = np.asarray(values, object).ravel()
+        self.frame[name] = as_values(np.asarray(values, object), flag, len(self.frame))
         self.extras.append(name)
         return name
 

@@ -64,9 +64,23 @@ def test_ids_stay_as_they_were_typed(write):
     ids = ["1.0", "1", "a  b", "a b", "007", " c", "NA", "1e3", "e\u0301", *map(str, range(2, 73))]
     table = plain().assign(id=ids)
     for data in (table, write(table)):
-        assert prepare(data, id="id").frame["id"].tolist() == ids
-    with pytest.raises(ValueError, match="unique ids, but '1' repeats"):
-        prepare(table, id="id", edges=[("2", "3")])
+        job = prepare(data, id="id", edges=write("1.0,a b\n1,a  b\n", "edges.csv"))
+        assert job.frame["id"].tolist() == ids
+        assert job.graph.edges.tolist() == [[0, 3], [1, 2]]
+
+
+def test_ids_after_a_space_match_those_of_edges(write):
+    text = csv(plain().assign(id=[f"c{i}" for i in range(80)])).replace(",", ", ")
+    job = prepare(write(text), id="id", edges=write("c1, c2\nc3,c4\n", "edges.csv"))
+    assert job.graph.edges.tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    "form", ["np.float32({})", "tensor({})", "tensor([{}])", "Decimal('{}')", "[{}]"]
+)
+def test_a_number_as_python_prints_it(form):
+    given = plain()["a"]
+    assert_allclose(cells.numbers(given.map(form.format)).values, given)
 
 
 VECTORS = RNG.normal(size=(80, 3)).round(3)

@@ -23,6 +23,7 @@ from rrl_audit.reading.table import Reading
         ("Source,Target,Type,Id,Label,Weight\n0,2,Undirected,0,,3\n5,7,Undirected,1,,2\n", [3, 2]),
         (",0,1\n0,0,2\n1,5,7\n", [1, 1]),
         ([(0, 2, 3), (5, 7, 1)], [3, 1]),
+        ([(0, 2, {"weight": 3}), (5, 7, {})], [3, 1]),
         (np.array([[0, 5, 2, 7], [2, 7, 0, 5]]), [1, 1]),
         ("0 2 1.5\n5 7 0.5\n", [1.5, 0.5]),
     ],
@@ -44,3 +45,16 @@ def test_edges_have_the_right_ends(write, edges, weights):
 def test_unclear_edges_are_refused(write, edges, message):
     with pytest.raises(ValueError, match=message):
         read_graph(write(edges), None, 80, Reading())
+
+
+@pytest.mark.parametrize("ids", [["a", "b", "c"], ["#a", "#b", "#c"]])
+def test_a_comment_among_named_nodes_is_no_edge(write, ids):
+    edges = write("# friends\n{0} {1}\n# more\n{1} {2}\n".format(*ids))
+    assert read_graph(edges, ids, 3, Reading()).edges.tolist() == [[0, 1], [1, 2]]
+
+
+def test_a_column_that_may_hold_weights_gets_a_warning(write):
+    edges = write("id,source,target,strength\n0,0,2,0.5\n1,5,7,3\n")
+    read_graph(edges, None, 80, reading := Reading())
+    [warning] = reading.warnings
+    assert "'strength' is not used" in warning

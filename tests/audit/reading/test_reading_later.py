@@ -148,6 +148,7 @@ def test_a_name_that_stands_twice_is_named(features, write, name):
 
 def test_only_a_name_that_is_needed_can_clash(features, expected):
     assert_array_equal(code(features, pd.concat([TABLE, TABLE[["id"]]], axis=1))[0], expected)
+    assert_array_equal(code(features, TABLE.assign(PLAN="Gold"))[0], expected)
     with pytest.raises(ValueError, match="'plan' stands twice"):
         code(features, TABLE.rename(columns={"plan": "Plan"}).assign(PLAN="Gold"))
 
@@ -157,6 +158,11 @@ def test_a_label_that_came_beside_the_features_may_be_a_column_later():
     for name in ("label", "LABEL"):
         later = features.read(plain().rename(columns={"kind": name}), "new", features.reading())
         assert later.words("label").tolist() == plain()["kind"].tolist()
+
+
+def test_each_named_tuple_has_its_own_order(features):
+    rows = [next(table.itertuples(index=False)) for table in (TABLE, TABLE.iloc[1:, ::-1])]
+    assert_array_equal(code(features, rows)[0], code(features, TABLE[:2])[0])
 
 
 def test_a_column_may_be_absent_on_request(features):

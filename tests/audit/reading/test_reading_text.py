@@ -39,6 +39,42 @@ def test_a_header_in_a_comment(write, sep, mark, above):
         assert_allclose(values(job, "site"), NUMBERS[:, 2])
 
 
+@pytest.mark.parametrize("below", ["-------", "kg,none,code"])
+def test_more_comments_may_follow_the_header(write, below):
+    path = write(savetxt(header=f"b,label,site\n{below}", delimiter=","))
+    table = files.read(path, "", Reading(names=["label"]))
+    assert list(table.frame) == ["b", "label", "site"] and len(table.frame) == len(NUMBERS)
+
+
+@pytest.mark.parametrize(
+    ("first", "n_rows"),
+    [("smith,,,", 81), (",,,maybe", 81), ("Our own survey,,,", 80), ("Rows,80", 80)],
+)
+def test_a_mostly_empty_first_row_without_a_header(write, first, n_rows):
+    table = plain()
+    table.insert(0, "name", [chr(97 + i // 9) + chr(97 + i % 9) for i in range(80)])
+    path = write(f"{first}\n{csv(table, header=False)}")
+    assert len(files.read(path, "", Reading()).frame) == n_rows
+
+
+@pytest.mark.parametrize("headings", ["Left,,Right,,", "Left,Left,Right,Right,Outcome"])
+def test_headings_above_the_row_that_names_the_label(write, headings):
+    rows = csv(plain()[["a", "b", "b", "a", "kind"]], header=False)
+    table = files.read(write(f"{headings}\nx,y,x,y,kind\n{rows}"), "", Reading(names=["kind"]))
+    assert list(table.frame) == ["Left x", "Left y", "Right x", "Right y", "kind"]
+
+
+def test_files_that_were_joined_with_their_byte_order_marks(write):
+    path = write(csv(plain()).encode("utf-8-sig") * 2)
+    assert len(files.read(path, "", Reading()).frame) == 160
+
+
+def test_a_stray_quotation_mark_among_ragged_rows_gets_a_warning(write):
+    path = write(csv(plain()) + '1,2,"no\n3,4,no,\n5,6,no\n7,8,no"\n')
+    files.read(path, "", reading := Reading())
+    assert "line 82: a stray quotation mark" in reading.warnings[0]
+
+
 def test_comments_are_skipped_wherever_they_stand(write):
     lines = csv(plain()).splitlines(True)
     text = "# one, two, three\n" * 120 + "".join([*lines[:9], "#1,2,no\n# why\n", *lines[9:]])

@@ -164,6 +164,13 @@ def test_times_are_converted(first):
     assert_allclose(read.later_frame(later[:1])["x"], read.frame["x"][:1])
 
 
+def test_bare_numbers_may_later_have_one_currency_but_not_two():
+    read = Read(with_x(AMOUNTS))
+    assert_allclose(read.later_frame(with_x(AMOUNTS, "${}"))["x"], AMOUNTS)
+    with pytest.raises(ValueError, match="not in the column's unit"):
+        read.later_frame(with_x(f"{'$€'[i % 2]}{x}" for i, x in enumerate(AMOUNTS)))
+
+
 def test_a_clock_of_two_parts_is_refused_beside_other_times_until_told():
     long = with_x(map(TIMES["clock"], MINUTES))
     short = long.assign(x=long["x"].str[:5])
