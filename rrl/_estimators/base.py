@@ -17,6 +17,7 @@ from rrl._batch import BatchCheck, Profile, check_batch
 from rrl._checks import Array
 from rrl._columns import Columns, checked
 from rrl._estimators import foreign, inputs
+from rrl._estimators.domain import Domain, fit_domain
 from rrl._estimators.draws import Imputer
 from rrl._estimators.training import Trained, train
 from rrl._estimators.trials import Examples
@@ -41,6 +42,7 @@ class SignalEstimator(Stored, BaseEstimator):
     _columns: Columns
     _encoder: Encoder
     _profile: Profile
+    _domain: Domain
     _groups: Array | None  # each column's position in `group_names_`
     _gap_shares: Array  # of each column's cells, among those that the estimator was trained with
     group_names_: Array
@@ -181,6 +183,7 @@ class SignalEstimator(Stored, BaseEstimator):
         trained = train(rows, codes, weights, groups, structure, rng, **options)
         self._encoder = trained.encoder
         self._profile = Profile.of_rows(rows, self._columns, codes, self._groups)
+        self._domain = fit_domain(rows[:, structure.layout.numbers])
         self._gap_shares = np.zeros(rows.shape[1])
         return trained
 
@@ -206,8 +209,9 @@ class SignalEstimator(Stored, BaseEstimator):
     def _imputer(self, X: Any) -> Imputer:
         """For the new rows `X`."""
         rows = self._validate(X)
-        quantiles = self._profile.quantiles
-        return Imputer(self._encoder, self._columns, quantiles, self._gap_shares, checked(X), rows)
+        return Imputer(
+            self._encoder, self._columns, self._domain, self._gap_shares, checked(X), rows
+        )
 
     def _without_wild_cells(self, X: Array, known: Array, y: Array, numbers: Array) -> Array:
         """The `known` rows `X` of classes `y`, with NaN in the wild cells of their `numbers`."""

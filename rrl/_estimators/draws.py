@@ -12,6 +12,7 @@ from scipy import special, stats
 from rrl import _frames
 from rrl._checks import Array
 from rrl._columns import Columns
+from rrl._estimators.domain import Domain
 from rrl._signal.blame import blame
 from rrl._signal.conditional import Conditional, conditionals, quantiles_of
 from rrl._signal.diagnosis import blamed_cells
@@ -42,7 +43,7 @@ class Imputer(NamedTuple):
 
     encoder: Encoder
     columns: Columns
-    quantiles: Array  # (m, knots) of the training rows
+    domain: Domain  # of the numbers
     gap_shares: Array  # (m,) among the cells that the estimator was trained with
     table: Any
     rows: Array  # the table's matrix
@@ -122,25 +123,17 @@ class Imputer(NamedTuple):
         return np.nan_to_num(draws)  # what is left of a block that shows its level is 0
 
     def _numbers(self, X: Array, posterior: Posterior, weights: Array, at: Array) -> Array:
-        """Draws of the numbers `X`. Each new one is a quantile of its column, or an undone slip.
-
-        So it is a value that the column may take, as a one-hot encoder or a logarithm demands.
-        """
-        numbers = self.encoder.layout.numbers
-        Z = _gaussian_draws(self.encoder, posterior, weights, at)
-        drawn = self.encoder.units.restore(np.concatenate(Z))[0].reshape(Z.shape)
-        quantiles = self.quantiles[numbers]
-        for cells, knots in zip(drawn.T, quantiles, strict=True):
-            cells[:] = nearest(knots, cells)
-        drawn = np.where(np.isnan(Z), X[:, None], drawn)
+        """Draws of the numbers `X`. Each new one lies in its column's domain, or undoes a slip."""
+        units = self.encoder.units
+        majority = units.standardise(self.domain.majority[None])
+        Z = _two_point_draws(_gaussian_draws(self.encoder, posterior, weights, at), majority)
+        drawn = units.restore(np.concatenate(Z))[0].reshape(Z.shape)
+        drawn = np.where(majority == Z, self.domain.majority, drawn)  # without rounding errors
+        drawn = np.where(np.isnan(Z), X[:, None], self.domain.confine(drawn))
         i, j = np.nonzero((posterior.broken_cells(weights)[at] > 0.5) & ~np.isnan(X))
-        drawn[i, :, j] = _undo_slips(X[i, j], drawn[i, :, j].T, quantiles[j, 0]).T
-        return np.where(self.columns.whole[numbers] & ~np.isnan(Z), drawn.round(), drawn)
-
-
-def nearest(values: Array, cells: Array) -> Array:
-    """Each cell's nearest among the sorted `values`."""
-    return values[np.searchsorted(values[:-1] / 2 + values[1:] / 2, cells)]
+        drawn[i, :, j] = _undo_slips(X[i, j], drawn[i, :, j].T, self.domain.low[j]).T
+        whole = self.columns.whole[self.encoder.layout.numbers]
+        return np.where(whole & ~np.isnan(Z), drawn.round(), drawn)
 
 
 def _gaussian_draws(encoder: Encoder, posterior: Posterior, weights: Array, at: Array) -> Array:
@@ -170,6 +163,20 @@ def _draws_from(z: Conditional) -> Array:
     _, rank, m = z.axes.shape
     along_axes, in_cells = np.split(special.ndtri(_shares(rank + m)), [rank], axis=1)
     return z.mean[:, None] + z.deviations(along_axes, in_cells)
+
+
+@np.errstate(all="ignore")
+def _two_point_draws(draws: Array, majority: Array) -> Array:
+    """Draws of the same mean and variance that keep a column's `majority` value or take one other.
+
+    A word count is mostly 0, and Gaussian draws would put the word in every other row. For a column
+    of 0 and 1, these are Bernoulli draws. A column with no such value keeps its `draws`.
+    """
+    offsets = draws - majority
+    mean = offsets.mean(axis=1, keepdims=True)
+    jump = np.mean(offsets**2, axis=1, keepdims=True) / mean
+    departs = _shares(majority.size) < mean / jump
+    return np.where(np.isfinite(jump), majority + departs * jump, draws)
 
 
 @np.errstate(all="ignore")

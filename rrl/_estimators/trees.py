@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from rrl._checks import Array
-from rrl._estimators.draws import nearest
+from rrl._estimators.domain import nearest
 from rrl._signal.spectrum import FEW_ROWS
 
 BLOCK = 512  # rows at a time, so that their nodes stay in the cache

@@ -11,6 +11,7 @@ from rrl._batch import Profile
 from rrl._checks import Array
 from rrl._columns import Columns
 from rrl._estimators.base import SignalEstimator
+from rrl._estimators.domain import fit_domain
 from rrl._estimators.inputs import group_numbers
 from rrl._estimators.teaching import outline
 from rrl._estimators.training import CELL_LOG_PRIORS
@@ -118,6 +119,7 @@ def row_model(state: State) -> State:
     model._columns = Columns(names or list(range(m)), bool(names), {}, {}, whole, [], dtypes)
     model._encoder = _with_limits(replace(encoder, pooled=pooled), rows)
     model._groups = group_numbers(state["feature_groups"], m)[1]
+    model._domain = fit_domain(rows)
     model._gap_shares = np.zeros(m)
     model._profile = Profile.of_rows(rows, model._columns, labels, model._groups)
     return kept | model.__getstate__()

@@ -117,6 +117,19 @@ def test_a_healthy_row_is_read_once_and_a_gap_is_drawn(thirds):
 
 
 @pytest.mark.usefixtures("quick")
+def test_a_count_that_is_mostly_zero_is_mostly_drawn_as_zero(thirds):
+    X, y, _, _ = thirds
+    rng = np.random.default_rng(0)
+    X = np.c_[X, rng.exponential(size=len(X)) * (rng.random(len(X)) < 0.25)]
+    read = []
+    spy = FunctionTransformer(lambda rows: read.append(rows) or rows)
+    model = ReliableClassifier(estimator=make_pipeline(spy, RidgeClassifier())).fit(X, y)
+    model.predict_proba(np.c_[X[:, :-1], np.full(len(X), np.nan)])
+    assert np.mean(read[-1][:, -1] == 0) > 0.7
+    assert 0.08 < read[-1][:, -1].mean() < 0.4
+
+
+@pytest.mark.usefixtures("quick")
 def test_a_pipeline_gets_its_names_types_and_categories(thirds):
     X, y, _, _ = thirds
     frame = pd.DataFrame(X).add_prefix("x").set_index(np.arange(len(X))[::-1])

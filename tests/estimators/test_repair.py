@@ -47,3 +47,11 @@ def test_a_cell_takes_a_value_that_its_column_holds(table):
     codes = np.array([-3.0, 0.1, 0.2, 7.0])
     model = ReliableClassifier().fit(np.c_[X, codes[np.digitize(X[:, 0], [9, 10, 11])]], y > 0)
     assert set(model.repair(np.c_[new, np.full(len(new), np.nan)])[:, -1]) == set(codes)
+
+
+def test_a_number_that_the_others_determine_is_repaired_closely_even_in_its_tails():
+    rng = np.random.default_rng(0)
+    X = rng.normal(rng.normal(size=(1500, 1)), 0.002, (1500, 4))
+    model = ReliableClassifier().fit(X, rng.random(1500) < 0.5)
+    rows = np.linspace(-2.9, 2.9, 50)[:, None] * [np.nan, 1, 1, 1]
+    np.testing.assert_allclose(model.repair(rows)[:, 0], rows[:, 1], atol=0.005)
