@@ -1,11 +1,11 @@
 """Audits and their models from earlier releases. Stored rows become summaries, and are dropped."""
 
-import zlib
 from copy import copy
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
 from sklearn.pipeline import make_pipeline
@@ -23,6 +23,10 @@ from rrl_audit.quiet import quiet
 from rrl_audit.reading import cells
 from rrl_audit.reading.columns import Column
 from rrl_audit.reading.features import Features
+
+# The levels of each opened model's categories, by its identity and the column's name. A watch needs
+# them to know its old days. The model itself must not hold the rare ones, as it may be saved again.
+OLD_LEVELS: dict[tuple[str, str], list[str]] = {}
 
 
 @dataclass(eq=False)
@@ -75,7 +79,7 @@ def migrate(state: State, version: int) -> State:
 
 def old_identity(labels: list[int], history: list[str]) -> str:
     """A watch's folder knew its model by the labels of the calibration rows, and its history."""
-    return str(zlib.crc32(repr([labels, history]).encode()))
+    return joblib.hash(repr([labels, history]))
 
 
 def _nested(state: State) -> Any:
@@ -117,16 +121,18 @@ def _model(old: Any, version: int) -> AuditModel:
     model = AuditModel(schema, task, predictor, settings.independent, settings.seed)
     model.history_ = old.history_
 
+    identity = old_identity(usual.y.tolist(), old.history_)
     typed = pd.DataFrame(usual.X, columns=names)
     for column in was.features.columns:
         if column.kind == "category":
+            OLD_LEVELS[identity, column.name] = column.levels
             words = typed[column.name].map(dict(enumerate(column.levels)))
             typed[column.name] = words.astype("category")
     rows = Rows(typed, np.arange(len(typed)), typed[[]])
     evidence = Evidence(model.answers(rows) if model.ours else usual.proba, usual.y)
     model.set_rule(rows, evidence, np.ones(len(rows), bool))
     _set_gate(model, rule.gate, evidence, not np.allclose(evidence.answers, usual.proba, atol=1e-6))
-    model.identity = old_identity(usual.y.tolist(), old.history_)
+    model.identity = identity
     return model
 
 
@@ -231,11 +237,17 @@ def _features(old: Any, indicated: list[Any], X: Any, spellings: Any) -> Feature
 
 def _result(state: State) -> State:
     """The pages bear a missing key. These are the keys without which they would mislead."""
-    results = {"not_applicable": [], "cross_validated": True} | state["results"]
+    results = state["results"]
     results["gate"]["kind"] = "classes"
-    for method in results.get("methods", []):
-        method.setdefault("in_full", True)
+    if methods := results.get("methods"):
+        results.setdefault("not_applicable", [])
+        results.setdefault("cross_validated", methods[0]["method"] != "saved probabilities")
+        is_hurried = any(note.startswith("To save time") for note in results["notes"])
+        for method in methods:
+            method.setdefault("in_full", not (is_hurried and method["method"] == "boosting"))
+    if (new := results["new"]) and new["shift_found"] and results["gate"]["guarantee"] != "none":
+        new.setdefault("guarantee", "void")
     if gate := state.pop("gate", None):  # 0.1.0 kept it here
         model = state["model"]
         _set_gate(model, gate, _as_if_calibrated(len(model.classes_)), True)
-    return {"_inputs": []} | state | {"results": results}
+    return {"_inputs": []} | state

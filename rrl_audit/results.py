@@ -22,7 +22,7 @@ from rrl_audit.model.rule import CONFIDENCE_LEVEL
 from rrl_audit.reading.table import Reading
 from rrl_audit.report import folder, pages, sheet
 from rrl_audit.report.curves import curves
-from rrl_audit.report.text import as_json, write_csv
+from rrl_audit.report.text import as_json, csv_lines
 
 
 @dataclass(eq=False, repr=False)
@@ -56,7 +56,8 @@ class _Result(Stored):
         return self._html(page=False)
 
     def _write(self, scratch: Path) -> None:
-        write_csv(self.rows, scratch / folder.ROWS)
+        with (scratch / folder.ROWS).open("wb") as file:
+            file.writelines(csv_lines(self.rows))
         (scratch / folder.PAGE).write_bytes(self._html(page=True).encode(errors="replace"))
         (scratch / folder.RESULTS).write_bytes(as_json(self.results))
 

@@ -88,6 +88,7 @@ def judge(
     is_labeled = frame.given != ""
     monitor.reveal(day.ids[is_labeled], frame.truth[is_labeled].to_numpy())
     assessment = day.assessment
+    is_empty = rows.features.isna().all(axis=1) & (assessment.n_empty > 0)  # an outage's rows
     unseen = frame.given[is_labeled & ~task.has_truth(frame.truth)].value_counts()
     estimate = day.accuracy and dict(zip(("value", "low", "high"), day.accuracy, strict=True))
     batch = {
@@ -98,7 +99,7 @@ def judge(
         "repaired": False,
         "n_changed": 0,
         "n_labeled": is_labeled.sum(),
-        "n_learned_from": model.learned_from(rows).sum(),
+        "n_learned_from": np.sum(model.learned_from(rows) & ~is_empty),
         "unseen_classes": [{"name": name, "n_rows": size} for name, size in unseen.items()],
         "estimated_accuracy": estimate if linked is None else None,
         "shift_size": assessment.size,

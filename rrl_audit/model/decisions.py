@@ -30,8 +30,9 @@ def with_decisions(frame: pd.DataFrame, answers: Array, day: Any, rule: Rule) ->
     top, second = order[:, :2].T
     members = rule.sets.predict_sets(answers)
     members[rows, top] = True  # never empty, which only adds coverage
-    names = np.array(rule.task.names, object)
-    sets = (names[ranked[held[ranked]]] for ranked, held in zip(order, members, strict=True))
+    names = rule.task.names
+    quoted = np.array([json.dumps(name, ensure_ascii=False) for name in names], object)
+    sets = (quoted[ranked[held[ranked]]] for ranked, held in zip(order, members, strict=True))
     threshold = rule.threshold if day.certified else day.threshold
     shown = range(2) if len(names) == 2 else {rule.task.caught} - {None}
     return frame.assign(
@@ -42,7 +43,7 @@ def with_decisions(frame: pd.DataFrame, answers: Array, day: Any, rule: Rule) ->
         score=day.confidence,  # which meets the threshold or not
         threshold=np.broadcast_to(threshold, len(names))[top],  # it may differ by class
         accepted=day.accept,
-        prediction_set=[json.dumps(list(each), ensure_ascii=False) for each in sets],
+        prediction_set=[f"[{', '.join(each)}]" for each in sets],
         covered=members[rows, frame.truth] & (frame.truth >= 0),
         set_size=members.sum(axis=1),
         suspect_label=False,

@@ -8,7 +8,6 @@ import pandas as pd
 from rrl_audit.model.decisions import CLEAR_ODDS, NOVEL
 from rrl_audit.model.task import Task
 from rrl_audit.reading.table import listed
-from rrl_audit.report.pages import TEMPLATES
 
 _COLUMNS = """source line id label prediction low high confidence runner_up prediction_set decision
 guarantee novelty_p suspect_label reason diagnosis""".split()  # noqa: SIM905
@@ -39,20 +38,38 @@ def _in_words(frame: pd.DataFrame, task: Task) -> pd.DataFrame:
     classes = task.classes.astype(object)
     unknown = np.where(frame.given == "", None, frame.given)
     words = np.array(["flag", "pass"] if task.kind == "catch" else ["abstain", "accept"], object)
+    names = [listed([name]) for name in task.names]
+    facts = frame.select_dtypes(["number", "bool"]).join(frame.diagnosis)  # text is slow to walk
     return frame.assign(
         label=np.where(frame.truth >= 0, classes[frame.truth], unknown),
         prediction=classes[frame.prediction],
         runner_up=classes[frame.runner_up],
         decision=words[frame.accepted.astype(int)],
-        reason=_reasons(frame, task),
+        reason=[_reason(row, names, task.caught) for row in facts.itertuples()],
     ).infer_objects()
 
 
-def _reasons(frame: pd.DataFrame, task: Task) -> list[str]:
-    """Why each row was left to a person, or nothing if it was not."""
-    names = [listed([name]) for name in task.names]
-    context = {"names": names, "caught": task.caught, "NOVEL": NOVEL, "CLEAR_ODDS": CLEAR_ODDS}
-    words: Any = TEMPLATES.get_template("reason.txt").make_module(context)
-    return [
-        "" if row.accepted else " ".join(words.reason(row).split()) for row in frame.itertuples()
-    ]
+def _reason(row: Any, names: list[str], caught: int | None) -> str:
+    """Why a row was left to a person, or nothing if it was not."""
+    if row.accepted:
+        return ""
+    reason = row.diagnosis
+    if row.novelty_p <= NOVEL:
+        reason += " Novel, unlike the training rows."
+    # A gate accepts the scores over its threshold, and a catch passes those under it.
+    if (row.score >= row.threshold) == (caught is None):
+        reason += " A faulty or empty cell leaves the answer in doubt."
+    elif caught is not None:
+        reason += f" Flags start at a chance of {100 * row.threshold:.4g}% for {names[caught]}."
+    else:
+        best = names[row.prediction]
+        if row.confidence < CLEAR_ODDS * row.second:
+            second = f"{names[row.runner_up]} ({row.second:.0%})"
+            reason += f" Torn between {best} ({row.confidence:.0%}) and {second}."
+        elif row.threshold <= 1:
+            reason += f" Not sure enough of {best} ({100 * row.confidence:.4g}%)."
+        if row.threshold <= 1:
+            reason += f" The gate needs {100 * row.threshold:.4g}%."
+        else:
+            reason += " The gate accepts nothing at this risk."
+    return reason.lstrip()

@@ -1,8 +1,5 @@
 """Is a file a day that has come before: complete, mended or in another order?"""
 
-import hashlib
-from typing import Any
-
 import pandas as pd
 
 from rrl_audit.arrays import Record
@@ -13,11 +10,6 @@ from rrl_audit.watch.ledger import Ledger
 
 NEARLY_ALL = 0.9  # of a day's rows must come again; a mended file may have lost a few
 OTHER_IDS = "An id must name one row for good. Pass another column as --id, or --id '' for none."
-
-
-def digest(words: Any) -> str:
-    """The same for the same words in any order."""
-    return hashlib.sha256(repr(sorted(words)).encode()).hexdigest()
 
 
 def row_prints(batch: Batch, faults: list[Record]) -> pd.Series:

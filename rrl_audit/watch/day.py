@@ -8,10 +8,11 @@ import pandas as pd
 from rrl_audit.model.audit_model import AuditModel
 from rrl_audit.model.batch import score_day
 from rrl_audit.reading.table import Reading, listed
+from rrl_audit.report.folder import checksum
 from rrl_audit.report.sheet import as_sheet
 from rrl_audit.results import plain
 from rrl_audit.scoring import Batch, as_batch
-from rrl_audit.watch import again, ids
+from rrl_audit.watch import again, ids, migration
 from rrl_audit.watch.ledger import Ledger
 
 
@@ -37,13 +38,13 @@ def read_day(model: AuditModel, options: Any, reading: Reading) -> Batch:
     return batch._replace(frame=frame)
 
 
-def enter_day(batch: Batch, ledger: Ledger) -> tuple[int, pd.DataFrame]:
+def enter_day(batch: Batch, options: Any, ledger: Ledger) -> tuple[int, pd.DataFrame]:
     """The day's number, and its rows with an id each. They are scored unless they have been."""
     frame = batch.frame
     has_id = frame.id != ""
     places = frame.id.where(has_id, frame.index.astype(str))
-    digest = again.digest(places + " " + batch.rows.prints.astype(str))
-    same = ledger.day_with(digest, again.digest(places))
+    digest = checksum(repr(sorted(places + " " + batch.rows.prints.astype(str))).encode())
+    same = ledger.day_with(digest) or migration.same_day(batch, options, ledger)
     find_day = again.day_by_ids if has_id.any() else again.day_by_rows
     earlier = same or find_day(batch, ledger)
     number = earlier or len(ledger.days) + 1

@@ -12,7 +12,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from copy import deepcopy
 from importlib import import_module
-from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -23,7 +22,7 @@ import rrl
 from rrl_audit.arrays import Array, Record
 from rrl_audit.model.audit_model import AuditModel
 from rrl_audit.report.folder import LEDGER, PATIENCE, ROWS, SCRATCH, checksum, swap_in
-from rrl_audit.report.text import write_csv
+from rrl_audit.report.text import csv_lines
 
 FORMAT = 2
 _TABLES = (
@@ -85,9 +84,9 @@ class Ledger:
                 "Give the model that it began with, or a new folder as --out."
             )
 
-    def day_with(self, *digests: str) -> int | None:
-        """The day with the digest of these rows, or of their ids if only those were kept."""
-        return self.sql("SELECT max(day) FROM days WHERE digest IN (?, ?)", digests).fetchone()[0]
+    def day_with(self, digest: str) -> int | None:
+        """The day whose rows have this digest."""
+        return self.sql("SELECT max(day) FROM days WHERE digest = ?", [digest]).fetchone()[0]
 
     def remembered_days(self) -> Array:
         """The day of each row that the monitor still holds."""
@@ -110,8 +109,7 @@ class Ledger:
             self.ours.append(checksum(self.decisions(day)))
             self.sql("DELETE FROM ids WHERE day = ?", [day])
         self.days[day] = about
-        write_csv(sheet, file := BytesIO())
-        entry = [day, digest, json.dumps(about), zlib.compress(file.getvalue())]
+        entry = [day, digest, json.dumps(about), zlib.compress(b"".join(csv_lines(sheet)))]
         self.sql("REPLACE INTO days VALUES (?, ?, ?, ?)", entry)
         pairs = zip(rows.id, rows.print, strict=True)
         self.database.executemany(f"INSERT INTO ids VALUES (?, {day}, ?, FALSE)", pairs)

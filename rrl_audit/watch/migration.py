@@ -1,11 +1,17 @@
 """A watch's folder of 0.1.2, which has format 1. Its days, its debt and its waiting rows go on."""
 
 import json
+from argparse import Namespace
+from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 
-from rrl_audit.migration import old_identity
+import numpy as np
+import pandas as pd
+
+from rrl_audit.migration import OLD_LEVELS, old_identity
 from rrl_audit.report.folder import PAGE, RESULTS, checksum, existing, file_checksum
-from rrl_audit.watch.again import digest
+from rrl_audit.scoring import Batch, reading_for
 from rrl_audit.watch.ledger import Ledger
 
 
@@ -33,9 +39,35 @@ def migrate(ledger: Ledger) -> None:
             del about["note"]
         about.update(doubts=[], new_levels=[], n_empty=0, n_rows=record["n_rows"], n_versions=1)
         ledger.sql("UPDATE days SET about = ? WHERE day = ?", [json.dumps(about), day])
-        if about["id_column"] and not about["faults"]:  # a broken day may come again, mended
-            ids = ledger.rows_with("day", [day]).id
-            ledger.sql("UPDATE days SET digest = ? WHERE day = ?", [digest(ids), day])
 
     ledger.ours += map(file_checksum, existing(ledger.scratch.parent, [PAGE, RESULTS]))
     ledger.ours += map(checksum, map(ledger.decisions, ledger.days))
+
+
+def same_day(batch: Batch, options: Namespace, ledger: Ledger) -> int | None:
+    """The day that 0.1.2 scored with just these rows, if there is one."""
+    old_sizes = [day["n_rows"] for day in ledger.days.values() if "findings" not in day]
+    if len(batch.rows) in old_sizes:
+        with suppress(ValueError):  # only --missing makes the file readable
+            return ledger.day_with(_old_digest(batch, options, ledger.identity))
+    return None
+
+
+def _old_digest(batch: Batch, options: Namespace, identity: str) -> str:
+    """0.1.2 read the file without ``--missing``, and hashed a category as its level's number."""
+    schema = batch.schema
+    reading = reading_for(schema, Namespace(**vars(options) | {"missing": ()}))
+    table = schema.features.read(options.data, "data", reading)
+    exact = [column for column in schema.features.used if column.kind != "text"]
+    coded = replace(schema.features, columns=tuple(exact)).frame(table, reading, allow_absent=True)
+    for column in exact:
+        if column.kind == "category":
+            words = table.words(column.name, reading.missing)
+            levels = OLD_LEVELS.get((identity, column.name), column.levels)
+            coded[column.name] = np.where(words == "", np.nan, reading.places(words, levels, ""))
+    coded = coded.astype(np.float32) + 0  # with one zero
+    for column in schema.text_columns:
+        coded[column.name] = table.words(column.name)
+    prints = pd.util.hash_pandas_object(coded, index=False)
+    names = [id or f"row{number}" for number, id in enumerate(batch.frame.id, 1)]
+    return checksum(json.dumps(sorted(zip(names, prints, strict=True))).encode())

@@ -73,7 +73,7 @@ def _update(ledger: Ledger, batch: Batch | None, options: Namespace, reading: Re
     is_todays = labels.id.isin(todays)
     counts = count_labels(labels[~is_todays], ledger, reading)
     if batch:
-        day, rows = enter_day(batch, ledger)
+        day, rows = enter_day(batch, options, ledger)
         labels = pd.concat([labels[is_todays], usable(rows, model.task, reading)])
         counts.update(count_labels(labels, ledger, reading))
     days = _days(ledger)

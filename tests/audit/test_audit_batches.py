@@ -104,11 +104,11 @@ def test_a_category_is_named_as_the_user_knows_it():
 
 
 def test_empty_rows_are_an_outage():
-    rows = fish(200, 1)
-    rows.iloc[:60, :6] = np.nan
-    result = rrl.score(model(), rows)
+    past, rows = fish(600, 0), fish(200, 1)
+    past.iloc[0, :6] = rows.iloc[:60, :6] = np.nan
+    result = rrl.score(final_model(past, "kind", model="logistic"), rows)
     found = result.results["new"]
-    assert (found["n_empty"], found["status"]) == (60, "broken")
+    assert (found["n_empty"], found["n_learned_from"], found["status"]) == (60, 0, "broken")
     assert "outage" in str(result)
 
 

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import pickle
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 import pytest
 
 import rrl
-from rrl_audit import cli
+from rrl_audit import cli, migration
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -48,3 +49,29 @@ def test_an_old_score_prints_and_saves(release, tmp_path):
     scores.save(tmp_path)
     share = f"accepts {scores.results['new']['accepted_share']:.1%}"
     assert share in str(scores) and share in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("name", "true", "false"),
+    [
+        ("0.1.0 audit with shifted rows and many groups", "Guarantee void", "no sign of harm"),
+        ("0.1.1 audit of saved probabilities", "did not train on these rows", "cross-validation"),
+        ("0.1.1 score of an unseen class", "Guarantee void", "no sign of harm"),
+    ],
+)
+def test_an_old_result_says_nothing_false(name, true, false):
+    with zipfile.ZipFile(STORED / "results.zip") as stored:
+        result = pickle.loads(stored.read(name))
+    page = result._html(page=True)
+    assert true in page and false not in page
+
+
+def test_an_old_audit_still_marks_a_rival_that_was_cut_short():
+    objects = pickle.loads(gzip.decompress((STORED / "9d206c2.pkl.gz").read_bytes()))
+    audit = pickle.loads(objects["audit"])
+    assert "better than boosting" in str(audit)
+    for method in audit.results["methods"]:
+        del method["in_full"]
+    audit.results["notes"].append("To save time, boosting ran 20 rounds of small trees.")
+    audit.results = migration.migrate({"results": audit.results}, 0)["results"]
+    assert "boosting was cut short" in str(audit) and "than boosting" not in str(audit)

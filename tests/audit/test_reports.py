@@ -20,7 +20,7 @@ import rrl
 from rrl_audit import cli
 from rrl_audit.report.charts import chart
 from rrl_audit.report.pages import TEMPLATES
-from rrl_audit.report.text import write_csv
+from rrl_audit.report.text import csv_lines
 
 SVG = "{http://www.w3.org/2000/svg}"
 FAULT = {"column": "q", "kind": "rescaled", "note": "`q` is about 2.54 times what it was."}
@@ -46,8 +46,7 @@ def score():
 
 
 def as_csv(rows):
-    write_csv(rows, file := io.BytesIO())
-    return file.getvalue()
+    return b"".join(csv_lines(rows))
 
 
 def alerts(result):
@@ -166,10 +165,15 @@ def test_no_control_character_reaches_the_sheet():
 def test_no_cell_is_a_formula_however_the_line_is_split(words):
     text = as_csv(pd.DataFrame({"source": "file", "id": words, "line": 1})).decode()
     found = [row["id"] for row in csv.DictReader(io.StringIO(text, newline=""))]
-    assert [word.replace("'", "") for word in found] == [word.replace("\r", "") for word in words]
+    assert [word.replace("'", "") for word in found] == words
     lines = csv.reader(io.StringIO(text, newline=""), delimiter=";")
     split = [cell for line in lines for cell in line]
     assert not any(cell.lstrip().startswith(("=", "@")) for cell in found + split)
+
+
+def test_numbers_in_the_sheet_stay_numbers_and_whole_ones_keep_their_digits():
+    rows = pd.DataFrame({"id": [1234567890123457.0, np.nan], "low": [-1 / 3, -np.inf]})
+    assert as_csv(rows) == b"id,low\n1234567890123457,-0.333333333333\n,-inf\n"
 
 
 def test_excel_and_plain_readers_both_read_an_accent():

@@ -228,6 +228,7 @@ def test_mistakes_in_the_command_name_their_cause(feed, capsys):
     assert "labels called 'outcome'" in capsys.readouterr().err and not any(feed.files().values())
     with pytest.raises(SystemExit, match="2"):
         feed.run()
+    assert labeled(feed.day(MONDAY)) == [120]  # the failed runs left nothing in its way
 
 
 def test_another_model_is_refused_but_not_the_same_one_saved_again(begun, capsys):

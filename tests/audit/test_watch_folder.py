@@ -250,6 +250,18 @@ def test_a_folder_of_an_earlier_release_goes_on_whole(tmp_path, archive, model, 
     assert not list(out.glob("*kept*")) and all(p.read_bytes() == days[p] for p in days)
 
 
+def test_a_day_without_ids_that_an_earlier_release_scored_counts_once(tmp_path, monkeypatch):
+    """The archive has two of three equally long days scored. They hold rare levels and a code."""
+    monkeypatch.chdir(tmp_path)
+    with zipfile.ZipFile(STORED / "watch_format1_no_ids.zip") as stored:
+        stored.extractall()
+    for day, expected in {2: [0, 30], 3: [0, 30, 30], 1: [30, 30, 30]}.items():
+        options = ["--out", "watch", "--missing", "-9999"]
+        assert cli.main(["watch", "model.rrl", f"labeled{day}.csv", *options]) == 0
+        results = json.loads(Path("watch/results.json").read_bytes())
+        assert (results["day"], labeled(results)) == (day, expected)
+
+
 def test_a_score_of_an_earlier_release_is_ours_and_its_rows_are_not_lost(tmp_path):
     with zipfile.ZipFile(STORED / "ee343fa_folders.zip") as stored:
         stored.extractall(tmp_path)
