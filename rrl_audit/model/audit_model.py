@@ -207,13 +207,13 @@ class AuditModel(Stored):
 
     def answers(self, rows: Rows, graph: rrl.Graph | None = None) -> Array:
         parts = [rows] if graph else _chunks(rows)
-        answers = np.vstack([self.predictor.answers(part, self.task, graph) for part in parts])
-        return self.with_intervals(answers)
+        answers = [self.predictor.answers(part, self.task, graph) for part in parts]
+        return self.with_intervals(np.vstack(answers))
 
     def fit_sizes(self, pilot: Evidence) -> None:
         """Learn how the size of the errors follows the prediction, and no column."""
-        no_columns = pilot.answers[:, :0]
-        self.sizes = fit_sizes(no_columns, pilot.answers[:, 0], pilot.y, np.empty(0, bool))
+        answers, y, _ = pilot
+        self.sizes = fit_sizes(answers[:, :0], answers[:, 0], y, np.empty(0, bool))
 
     def with_intervals(self, answers: Array) -> Array:
         if self.sizes is None:
@@ -221,18 +221,16 @@ class AuditModel(Stored):
         return answers + np.outer(self.sizes(answers[:, :0], answers[:, 0]), [0, -1, 1])
 
     def examine(self, rows: Rows) -> Findings:
-        owners = self.schema.owners
         return Findings.joined(
-            examine(self.predictor, part.features, owners) for part in _chunks(rows)
+            examine(self.predictor, part.features, self.schema.owners) for part in _chunks(rows)
         )
 
     def checked(self, rows: Rows) -> pd.DataFrame | None:
         """The features whose faults matter to the model, if there are any."""
         features = rows.features
         if self.schema.own and not getattr(self.predictor, "encoding", None):
-            features = features.loc[
-                :, features.columns.map(self.schema.owners).isin(self.schema.own)
-            ]
+            is_read = features.columns.map(self.schema.owners).isin(self.schema.own)
+            features = features.loc[:, is_read]
         return None if features.empty else features
 
     def remember(self, prints: Array) -> None:
@@ -254,9 +252,9 @@ class AuditModel(Stored):
         pilot: Evidence | None = None,
     ) -> None:
         """Calibrate on `rows`. Later batches should be like them, or like the `healthy` ones."""
-        distinct = distinct & ~self.learned_from(rows)
         profile = self._profile(*healthy or (rows, evidence.y))
-        self.rule = calibrate(self.task, evidence, distinct, pilot, profile)
+        fresh = distinct & ~self.learned_from(rows)
+        self.rule = calibrate(self.task, evidence, fresh, pilot, profile)
         self.has_changed = False
         sample = np.random.default_rng(self.seed).permutation(len(rows))[:MOST_ROWS]
         findings = self.examine(rows[sample])

@@ -43,23 +43,25 @@ def score_day(
     task = model.task
     usual = model.usual
     checked = model.checked(rows)
-    asked = [] if linked is None else [linked]
+    replies = [] if linked is None else [linked]  # the first is for the rows as they came
 
     def ask(cells: Any) -> Any:
         """The monitor asks about the rows as they came, and then maybe about them repaired."""
         is_changed = cells is not None and not cells.equals(checked)
-        asked.append(model.answers(rows.with_features(cells) if is_changed else rows))
-        return task.for_monitor(asked[-1])
+        replies.append(model.answers(rows.with_features(cells) if is_changed else rows))
+        return task.for_monitor(replies[-1])
 
     # Answers from a graph or from saved columns are fixed, so the monitor gets them and cannot ask.
-    given = linked if asked else ask if model.can_repair else ask(checked)
-    day = monitor.score(checked, answers=given, own=model.ours, **options)
+    answers: Any = linked
+    if linked is None:
+        answers = ask if model.can_repair else ask(checked)
+    day = monitor.score(checked, answers=answers, own=model.ours, **options)
     findings = model.examine(rows)
     rank = np.searchsorted(usual.novelty, findings.novelty) if model.ours else np.nan
     frame = frame.assign(
         novelty_p=1 - rank / (len(usual.novelty) + 1), diagnosis=findings.diagnosis
     )
-    frame = decisions.with_decisions(frame, asked[0], day, model.rule)
+    frame = decisions.with_decisions(frame, replies[0], day, model.rule)
 
     assessment: Any = day.assessment
     observed = {
@@ -71,7 +73,7 @@ def score_day(
         "findings": findings.risen(usual.counts, len(usual.novelty)),
     }
     if not task.is_number:
-        mix = class_mix(asked[0], usual.class_mix.clip(min=1e-9))
+        mix = class_mix(replies[0], usual.class_mix.clip(min=1e-9))
         table = {"name": task.names, "share": mix, "usual_share": usual.class_mix}
         observed["class_mix"] = pd.DataFrame(table).to_dict("records")
         observed["majority"] = decisions.majority(frame, task, usual.class_mix.argmax())

@@ -34,7 +34,8 @@ def with_decisions(frame: pd.DataFrame, answers: Array, day: Any, rule: Rule) ->
     quoted = np.array([json.dumps(name, ensure_ascii=False) for name in names], object)
     sets = (quoted[ranked[held[ranked]]] for ranked, held in zip(order, members, strict=True))
     threshold = rule.threshold if day.certified else day.threshold
-    shown = range(2) if len(names) == 2 else {rule.task.caught} - {None}
+    # The classes whose probabilities rows.csv gives: both of two, or else the one to catch.
+    shown: Any = range(2) if len(names) == 2 else {rule.task.caught} - {None}
     return frame.assign(
         prediction=top,
         confidence=day.confidence if day.faults and day.flag is None else answers.max(axis=1),
@@ -56,20 +57,22 @@ def outcomes(frame: pd.DataFrame, task: Task) -> pd.DataFrame:
     known = frame[frame.given != ""]
     if task.is_number:
         covered = known.truth.between(known.low, known.high)
-        mae = (known.truth - known.prediction).abs()
+        mae = abs(known.truth - known.prediction)
         parts = dict(coverage=covered, error=~covered, mae=mae, width=frame.high - frame.low)
-        return pd.DataFrame(parts, dtype=float)
-    is_right = known.prediction == known.truth
-    parts = dict(accuracy=is_right, set_coverage=known.covered, set_size=frame.set_size)
+    else:
+        is_right = known.prediction == known.truth
+        parts = dict(accuracy=is_right, set_coverage=known.covered, set_size=frame.set_size)
     if task.kind == "classes":
         error = ~is_right[known.accepted]
-        parts |= dict(accepted_share=frame.accepted, accepted_error=error, error=error)
-    else:
+        parts.update(accepted_share=frame.accepted, accepted_error=error, error=error)
+    if task.kind == "catch":
         is_sought = known.truth == task.caught
         error = known.accepted[is_sought]
-        precision = is_sought[~known.accepted]
-        parts |= dict(
-            flagged_share=~frame.accepted, recall=~error, precision=precision, error=error
+        parts.update(
+            flagged_share=~frame.accepted,
+            recall=~error,
+            precision=is_sought[~known.accepted],
+            error=error,
         )
     return pd.DataFrame(parts, dtype=float)
 
@@ -86,16 +89,15 @@ def breakdown(frame: pd.DataFrame, task: Task, values: Any) -> list[Record]:
     """
     frame = frame.assign(name=np.asarray(values, dtype=object))[frame.given != ""]
     rows = outcomes(frame, task)
-    table = _summaries(rows, frame.name)
     once = ~frame.duplicated(["observation", "name"]) if "observation" in frame else frame.index
     failures = 1 - rows.accuracy if task.kind == "classes" else rows.error
     evidence = failures[once].groupby(frame.name)
     sizes = evidence.count()
     failed = evidence.sum()
     chances = chance_of_rise(failed, sizes, failed.sum() - failed, sizes.sum() - sizes)
-    table["p_value"] = np.nan_to_num(chances, nan=1)
-    table = table.iloc[np.argsort(in_order(table.index.to_numpy(object)), kind="stable")]
-    return table.reset_index().to_dict("records")
+    table = _summaries(rows, frame.name).assign(p_value=np.nan_to_num(chances, nan=1))
+    order = np.argsort(in_order(table.index.to_numpy(object)), kind="stable")
+    return table.iloc[order].reset_index().to_dict("records")
 
 
 def by_class(frame: pd.DataFrame, task: Task) -> list[Record]:
@@ -117,10 +119,10 @@ def breakdowns(frame: pd.DataFrame, task: Task) -> Record:
 def over_risk(parts: list[Record], risk: float) -> list[Record]:
     """The summaries whose error is over `risk`, beyond chance."""
 
-    def chance(n: int, error: float) -> float:
-        return stats.binom.sf(np.round(error * n) - 1, n, risk) * len(parts)
+    def chance(n_checked: int, error: float, **_: Any) -> float:
+        return stats.binom.sf(np.round(error * n_checked) - 1, n_checked, risk)
 
-    return [part for part in parts if chance(part["n_checked"], part["error"]) <= FALSE_ALARM_RATE]
+    return [part for part in parts if chance(**part) * len(parts) <= FALSE_ALARM_RATE]
 
 
 def majority(frame: pd.DataFrame, task: Task, common: Any) -> Record | None:
@@ -130,7 +132,7 @@ def majority(frame: pd.DataFrame, task: Task, common: Any) -> Record | None:
     share = np.mean(frame.prediction[frame.accepted] == common)
     others = frame[~frame.truth.isin([common, -1])]
     decided = others.accepted & (others.prediction == others.truth)
-    dominates = share > 0.9 and not decided.mean() >= 0.1
+    dominates = share > 0.9 and not decided.mean() >= 0.1  # which is NaN without labels
     return {"name": task.names[common], "share_of_accepted": share, "dominates": dominates}
 
 

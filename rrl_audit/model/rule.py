@@ -102,6 +102,7 @@ def _gate(task: Task, evidence: Evidence, pilot: Evidence | None) -> rrl.Selecti
     if task.kind != "classes":
         return None
     gate = rrl.SelectiveClassifier(None, task.risk, CONFIDENCE_LEVEL, task.per_class)
+    # The gate has no model to ask, so its shift gives the answers on the copies with typos.
     shifts = [lambda X, rng: evidence.with_typos[0]] * len(evidence.with_typos)
     placed = pilot and (pilot.copies[-1], pilot.y)  # with typos, if there are any
     return gate.calibrate(evidence.answers, evidence.y, shifts, pilot=placed)

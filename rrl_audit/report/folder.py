@@ -91,9 +91,9 @@ def swap_in(scratch: Path, names: list[str], ours: Collection[str] = ()) -> list
     folder = scratch.parent
     new = existing(scratch, names)
     old = existing(folder, reversed(names))
-    checksums = list(map(file_checksum, new))
+    checksums = " ".join(map(file_checksum, new))
     with (scratch / PAGE).open("ab") as page:
-        page.write(_STAMP + " ".join([*checksums, "-->\n"]).encode())
+        page.write(_STAMP + f"{checksums} -->\n".encode())
     ours = {*ours, *_stamp(folder)}
     kept = {path: _spare_name(path) for path in old if file_checksum(path) not in ours}
     moves = [(path, kept.get(path, scratch / f"old-{path.name}")) for path in old]

@@ -31,7 +31,6 @@ _TABLES = (
     "TABLE ids (id TEXT PRIMARY KEY, day INTEGER, print REAL, is_labeled INTEGER) WITHOUT ROWID",
     "INDEX prints ON ids (print)",
 )
-_KEEP = "REPLACE INTO watch (rowid, model, monitor) VALUES (1, ?, ?)"  # its only row
 
 
 @contextmanager
@@ -109,8 +108,8 @@ class Ledger:
             self.ours.append(checksum(self.decisions(day)))
             self.sql("DELETE FROM ids WHERE day = ?", [day])
         self.days[day] = about
-        entry = [day, digest, json.dumps(about), zlib.compress(b"".join(csv_lines(sheet)))]
-        self.sql("REPLACE INTO days VALUES (?, ?, ?, ?)", entry)
+        packed = zlib.compress(b"".join(csv_lines(sheet)))
+        self.sql("REPLACE INTO days VALUES (?, ?, ?, ?)", [day, digest, json.dumps(about), packed])
         pairs = zip(rows.id, rows.print, strict=True)
         self.database.executemany(f"INSERT INTO ids VALUES (?, {day}, ?, FALSE)", pairs)
 
@@ -123,7 +122,7 @@ class Ledger:
         ``rows.csv`` gets the decisions of `day`, and `contents` are more files.
         """
         folder = self.scratch.parent
-        contents = contents | {ROWS: self.decisions(day)}
+        contents[ROWS] = self.decisions(day)
         for number, about in self.days.items():
             name = f"days/{number:04}.csv"
             if (number == day and about["n_versions"] > 1) or not (folder / name).exists():
@@ -133,7 +132,10 @@ class Ledger:
         for name, content in contents.items():
             (self.scratch / name).write_bytes(content)
         rrl.save(self.monitor, self._monitor_file)
-        self.sql(_KEEP, [self.identity, self._monitor_file.read_bytes()])
+        self.sql(
+            "REPLACE INTO watch (rowid, model, monitor) VALUES (1, ?, ?)",  # its only row
+            [self.identity, self._monitor_file.read_bytes()],
+        )
         self.sql("COMMIT")
         try:
             return swap_in(self.scratch, list(contents), [*self.ours, checksum(contents[ROWS])])

@@ -2,7 +2,6 @@
 
 import json
 from argparse import Namespace
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 
@@ -45,29 +44,29 @@ def migrate(ledger: Ledger) -> None:
 
 
 def same_day(batch: Batch, options: Namespace, ledger: Ledger) -> int | None:
-    """The day that 0.1.2 scored with just these rows, if there is one."""
+    """The day that 0.1.2 scored with just these rows, if there is one.
+
+    It read a file without ``--missing``, and hashed a category as its level's number.
+    """
     old_sizes = [day["n_rows"] for day in ledger.days.values() if "findings" not in day]
-    if len(batch.rows) in old_sizes:
-        with suppress(ValueError):  # only --missing makes the file readable
-            return ledger.day_with(_old_digest(batch, options, ledger.identity))
-    return None
-
-
-def _old_digest(batch: Batch, options: Namespace, identity: str) -> str:
-    """0.1.2 read the file without ``--missing``, and hashed a category as its level's number."""
-    schema = batch.schema
-    reading = reading_for(schema, Namespace(**vars(options) | {"missing": ()}))
-    table = schema.features.read(options.data, "data", reading)
-    exact = [column for column in schema.features.used if column.kind != "text"]
-    coded = replace(schema.features, columns=tuple(exact)).frame(table, reading, allow_absent=True)
-    for column in exact:
+    if len(batch.rows) not in old_sizes:
+        return None
+    features = batch.schema.features
+    reading = reading_for(batch.schema, Namespace(**vars(options) | {"missing": ()}))
+    numeric = tuple(column for column in features.used if column.kind != "text")
+    try:
+        table = features.read(options.data, "data", reading)
+        coded = replace(features, columns=numeric).frame(table, reading, allow_absent=True)
+    except ValueError:  # only --missing makes the file readable
+        return None
+    for column in numeric:
         if column.kind == "category":
             words = table.words(column.name, reading.missing)
-            levels = OLD_LEVELS.get((identity, column.name), column.levels)
+            levels = OLD_LEVELS.get((ledger.identity, column.name), column.levels)
             coded[column.name] = np.where(words == "", np.nan, reading.places(words, levels, ""))
     coded = coded.astype(np.float32) + 0  # with one zero
-    for column in schema.text_columns:
+    for column in batch.schema.text_columns:
         coded[column.name] = table.words(column.name)
     prints = pd.util.hash_pandas_object(coded, index=False)
     names = [id or f"row{number}" for number, id in enumerate(batch.frame.id, 1)]
-    return checksum(json.dumps(sorted(zip(names, prints, strict=True))).encode())
+    return ledger.day_with(checksum(json.dumps(sorted(zip(names, prints, strict=True))).encode()))
