@@ -227,4 +227,4 @@ def _is_category(indicators: Array) -> bool:
     counts = np.nansum(indicators, axis=0)
     overlaps = (counts.sum() ** 2 - counts @ counts) / 2 / len(indicators)
     is_complete = indicators.any(axis=1).all() and np.count_nonzero(counts) > 1
-    return is_complete or overlaps > OVERLAPS
+    return bool(is_complete or overlaps > OVERLAPS)

@@ -160,7 +160,7 @@ class Column:
         fits = share >= FEW and left < most_left and least_own < own < gain + self.least / 2
         # Two parameters fit any new range, such as next month's dates, so that is no proof.
         rival = self.change if fault.offset and fault.scale != 1 else self.selection
-        return Candidate(fault, gain, gain - max(rival - self.chance, 0), fits)
+        return Candidate(fault, gain, gain - max(rival - self.chance, 0), bool(fits))
 
     def _transitions(self, knots: Array) -> Array:
         """The probability of each bin, for a cell at each of the `knots`."""
