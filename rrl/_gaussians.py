@@ -101,23 +101,19 @@ class Gaussians(Stored):
             raise ValueError("cov is not symmetric.")
         if np.linalg.eigvalsh(correlation).min() <= d * np.finfo(float).eps:
             raise ValueError("cov is not positive definite: it has a zero or negative eigenvalue.")
-        if len(stack) == 1:
-            variances = np.ones(d)
-            basis = np.linalg.cholesky(stack[0])
-        else:
-            variances, basis = _diagonalize(stack)
+        variances, basis = _diagonalize(stack)
         lengths = np.linalg.norm(basis, axis=0)
         return cls(mean, variances * lengths**2, basis / lengths)
 
     def trace(self) -> Array:
         """Each row's total variance, shape (n,)."""
-        own = np.vecdot(self.variances, self._scales() ** 2 @ self.basis**2)
-        return own + np.sum(self._factors() ** 2, axis=(1, 2))
+        own = np.vecdot(self.variances, self._scales**2 @ self.basis**2)
+        return own + np.sum(self._factors**2, axis=(1, 2))
 
     def logdet(self) -> Array:
         """The log-determinant of each row's covariance, shape (n,)."""
-        own = np.log(self.variances * self._scales() ** 2).sum(axis=1)
-        added = np.log1p(np.linalg.svdvals(self._whitened(self._factors())) ** 2).sum(axis=1)
+        own = np.log(self.variances * self._scales**2).sum(axis=1)
+        added = np.log1p(np.linalg.svdvals(self._whitened(self._factors)) ** 2).sum(axis=1)
         return own + added + 2 * np.linalg.slogdet(self.basis)[1]
 
     def squared_mahalanobis(self, Z: ArrayLike) -> Array:
@@ -125,24 +121,24 @@ class Gaussians(Stored):
         Z = as_floats(Z, "Z")
         check_same_shape(mean=self.mean, Z=Z)
         offsets = self._whitened((Z - self.mean)[:, None]).mT
-        factors = self._whitened(self._factors())
+        factors = self._whitened(self._factors)
         # The least |u|² + |offset − factorsᵀ u|²: Woodbury's identity without its rounding.
         u = np.linalg.solve(np.eye(factors.shape[1]) + factors @ factors.mT, factors @ offsets)
-        return np.sum(u**2, axis=(1, 2)) + np.sum((offsets - factors.mT @ u) ** 2, axis=(1, 2))
+        return np.sum(np.hstack([u, offsets - factors.mT @ u]) ** 2, axis=(1, 2))
 
     def covariance(self) -> Array:
         """The full covariances, shape (n, d, d)."""
-        own = self._scales()[:, None] * self.basis.T * np.sqrt(self.variances)[..., None]
-        roots = np.hstack([own, self._factors()])
+        own = self._scales[:, None] * self.basis.T * np.sqrt(self.variances)[..., None]
+        roots = np.hstack([own, self._factors])
         return roots.mT @ roots
 
     def sample(self, random_state: Seed = None) -> Array:
         """One draw from each Gaussian, shape (n, d)."""
         rng = as_rng(random_state)
         noise = rng.standard_normal(self.mean.shape)
-        factors = self._factors()
-        added = np.einsum("nr,nrd->nd", rng.standard_normal(factors.shape[:2]), factors)
-        return self.mean + (noise * np.sqrt(self.variances)) @ self.basis.T * self._scales() + added
+        along_factors = rng.standard_normal(self._factors.shape[:2])
+        added = np.einsum("nr,nrd->nd", along_factors, self._factors)
+        return self.mean + (noise * np.sqrt(self.variances)) @ self.basis.T * self._scales + added
 
     def __getitem__(self, rows: Any) -> "Gaussians":
         index = np.atleast_1d(np.arange(len(self))[rows])
@@ -156,12 +152,14 @@ class Gaussians(Stored):
 
     def _whitened(self, vectors: Array) -> Array:
         """Some vectors for each row, (n, k, d), where it is standard but for its factors."""
-        along = np.tensordot(vectors / self._scales()[:, None], np.linalg.inv(self.basis).T, 1)
+        along = np.tensordot(vectors / self._scales[:, None], np.linalg.inv(self.basis).T, 1)
         return along / np.sqrt(self.variances)[:, None]
 
+    @property
     def _factors(self) -> Array:
         return np.empty((len(self), 0, len(self.basis))) if self.factors is None else self.factors
 
+    @property
     def _scales(self) -> Array:
         return np.broadcast_to(1.0 if self.scales is None else self.scales, self.mean.shape)
 
@@ -179,7 +177,9 @@ def _check_positive(values: Array, name: str) -> None:
 
 def _diagonalize(stack: Array) -> tuple[Array, Array]:
     """The variances and the basis of covariances that share one, from two generic blends."""
-    shapes = stack / np.einsum("nii->n", stack)[:, None, None]  # or a large one drowns the rest
+    if len(stack) == 1:
+        return np.ones(1), np.linalg.cholesky(stack[0])
+    shapes = stack / np.linalg.trace(stack)[:, None, None]  # or a large one drowns the rest
     blend = np.tensordot(np.random.default_rng(0).random(len(stack)), shapes, 1)
     axes = linalg.eigh(blend, shapes.mean(axis=0))[1]
     rotated = axes.T @ stack @ axes
@@ -197,5 +197,5 @@ def _correlations(stack: Array) -> Array:
 def _is_singular(basis: Array) -> bool:
     for axis in (1, 0):  # rescale rows, then columns, so that units cannot look like lost rank
         size = np.abs(basis).max(axis=axis, keepdims=True)
-        basis = basis / np.where(size > 0, size, 1)
-    return bool(np.linalg.matrix_rank(basis) < len(basis))
+        basis = basis / np.where(size, size, 1)
+    return np.linalg.matrix_rank(basis) < len(basis)

@@ -25,7 +25,7 @@ from rrl._estimators.linear import LinearExperts
 from rrl._noise import softmax
 from rrl._signal.conditions import Condition
 from rrl._signal.encoder import Baseline, Encoder
-from rrl._signal.likelihood import Likelihood
+from rrl._signal.likelihood import Likelihood, woodbury_root
 from rrl._signal.posterior import Hypothesis, Posterior
 
 # A row's own gain also measures how hard it is, which its logits show already, so it counts only
@@ -72,14 +72,11 @@ class Pool(NamedTuple):
         return softmax(pooled)
 
     def caution(self, logits: ExpertLogits) -> Array:
-        """min(gain, strain^−γ), (3, n)."""
-        strain = np.maximum(logits.distance / self.baseline.distance.tail, 1)
-        return np.minimum(self.relative_gain(logits.gain), strain**-self.strain_powers)
-
-    def relative_gain(self, gain: Array) -> Array:
-        """The gain as a share of about the held-out rows' lower quartile, within its bounds."""
+        """min(gain, strain^−γ), (3, n). The usual gain is about held-out rows' lower quartile."""
         median, tail, _ = self.baseline.gain
-        return (2 * gain / (median + tail)).clip(MIN_GAIN, 1)
+        gain = np.maximum(2 * logits.gain / (median + tail), MIN_GAIN)
+        strain = np.maximum(logits.distance / self.baseline.distance.tail, 1)
+        return np.minimum(gain, strain**-self.strain_powers)
 
 
 class Experts(NamedTuple):
@@ -121,9 +118,8 @@ def expert_logits(
         experts[1] += linear.levels[column].T
     lost = linear.lost_share(likelihood.faults, levels)
     experts[1:, :, lost == 1] = 0
-    level = condition.level if condition.name == "noise" else 0
     damage = np.ones((len(KNEES) + 2, len(lost)))
-    damage[1:-1] = np.log1p(level / KNEES)
+    damage[1:-1] = np.log1p(condition.level / KNEES) if condition.name == "noise" else 0
     damage[-1] = lost
     return ExpertLogits(experts, damage, likelihood.gain, likelihood.distance)
 
@@ -138,10 +134,9 @@ def fit_pool(prior: Pool, log_prior: Array, logits: ExpertLogits, y: Array, weig
     experts = logits.experts * prior.caution(logits)[:, None]
     damage = logits.damage
     reach_of_bias = BIAS_DEVIATION * logits.intact
-    truth = (y, np.arange(len(y)))
+    truth = y, np.arange(len(y))
     # The terms are nearly collinear. Whitening them saves most of the optimiser's steps.
-    hessian = CURVATURE * (damage * weights) @ damage.T + np.eye(len(damage))
-    whiten = np.linalg.inv(np.linalg.cholesky(hessian))
+    whiten, _ = woodbury_root(CURVATURE * (damage * weights) @ damage.T)
 
     def unpack(flat: Array) -> tuple[Array, Array]:
         change, bias = np.split(flat, [prior.theta.size])

@@ -1,7 +1,5 @@
 """Learn a condition from examples, with a pool of its own and a limit for blaming a row."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from rrl._checks import Array
@@ -21,15 +19,6 @@ THETA = np.outer([-1.5, -0.7, -5], np.eye(1, 5))
 STRAIN_POWERS = np.full((3, 1), 1.25)
 
 
-class _Examples(NamedTuple):
-    """Degraded rows in standard units, and their clean partners if those are known."""
-
-    X: Array
-    levels: Array
-    y: Array
-    clean: Array | None
-
-
 def teach(
     encoder: Encoder, experts: Experts, name: str, X: Array, y: Array, clean: Array | None
 ) -> tuple[TaughtCondition, Pool]:
@@ -43,21 +32,21 @@ def teach(
     X = encoder.standardise(X[order])
     y = y[order]
 
-    def examples(reach: Array) -> _Examples:
-        return _Examples(fill_gaps(mixture, within_reach(X, reach)), levels, y, clean)
-
     # Cells that the condition puts beyond the reach are either wild or to be learned from.
-    reach, cells_outside = encoder.reach, np.inf
-    pool, loss = _fit_pool(mixture, experts, examples(reach))
+    reach = encoder.reach
+    cells_outside = np.inf
+    shifted = fill_gaps(mixture, within_reach(X, reach))
+    pool, loss = _fit_pool(mixture, experts, shifted, levels, y, clean)
     sizes = np.nan_to_num(np.abs(X))
     if outside := np.median(np.sum(sizes > reach, axis=1)):
         ranges = np.quantile(sizes, 0.9, axis=0, method="lower")  # which no wild cell can move
         wider = np.maximum(fit_reach(ranges), reach)
-        wider_pool, wider_loss = _fit_pool(mixture, experts, examples(wider))
+        wider_rows = fill_gaps(mixture, within_reach(X, wider))
+        wider_pool, wider_loss = _fit_pool(mixture, experts, wider_rows, levels, y, clean)
         if wider_loss < loss:
-            reach, cells_outside, pool = wider, outside / 2, wider_pool
+            reach, shifted, pool = wider, wider_rows, wider_pool
+            cells_outside = outside / 2
 
-    shifted = examples(reach).X
     condition = fit_condition(mixture, name, shifted, y, clean)
     healthy = mixture.draw(SAMPLE)[0] if clean is None else clean
     outlines = outline(shifted), outline(healthy)
@@ -80,9 +69,10 @@ def _held_out_ratios(X: Array, healthy: Array) -> Array:
     return ratios
 
 
-def _fit_pool(mixture: Mixture, experts: Experts, examples: _Examples) -> tuple[Pool, float]:
+def _fit_pool(
+    mixture: Mixture, experts: Experts, X: Array, levels: Array, y: Array, clean: Array | None
+) -> tuple[Pool, float]:
     """The pool, from each fold and a condition that never saw it, and its log loss."""
-    X, levels, y, clean = examples
     fold = np.arange(len(y)) % FOLDS
     likelihoods = []
     parts = []

@@ -25,7 +25,7 @@ from rrl._store.state import State
 _GONE = ("_reference", "_revision", "_template", "_imputer", "_columns", "_covariance", "_encoder")
 # Patterns in the keys of release 0.1.1, and what replaces them, in this order.
 _RENAMED = {
-    r"^_fitted(\.model)?": "_encoder",
+    r"^_encoder\.model": "_encoder",
     r"_encoder\.signal": "_encoder.mixture",
     r"_encoder\.lessons(\.\d+)\.pool": r"_experts.taught_pools\1",
     r"_encoder\.lessons": "_encoder.taught",
@@ -49,8 +49,8 @@ def migrate(state: State, version: int) -> State:
         return classifier_0_1_0.refitted(state)
     if "_fitted" in state:
         state = _from_0_1_1(state)
-    state.setdefault("estimator", None)
-    state = {"keep_wild_cells": False, "blend": state["estimator"] is not None} | state
+    blend = state.setdefault("estimator", None) is not None
+    state = {"keep_wild_cells": False, "blend": blend} | state
     if "_experts.margins" not in state:  # it was never fitted
         return row_model(state)
     _, n_classes, m = state["_experts.linear.coef"].shape
@@ -71,7 +71,7 @@ def _from_0_1_1(old: State) -> State:
     fitted = old.pop("_fitted")
     graph = old.pop("_graph")
     state = old | {"_estimator": None, "_graph.scores": graph.scores}
-    for key, value in (flat("_fitted", _nested(fitted)) | flat("_graph", _nested(graph))).items():
+    for key, value in (flat("_encoder", _nested(fitted)) | flat("_graph", _nested(graph))).items():
         for pattern, replacement in _RENAMED.items():
             key = re.sub(pattern, replacement, key)
         state[key] = value
@@ -112,7 +112,7 @@ def row_model(state: State) -> State:
         labels = np.minimum(state["_reference.labels"], mixture.owner.max())
     names = [*state.get("feature_names_in_", ()), *state.get("_columns", ())]
     dtypes = [] if state.get("_template") is None else list(map(str, state["_template"].dtypes))
-    whole = np.sum(rows % 1 > 0, axis=0) == 0
+    whole = ~np.any(rows % 1 > 0, axis=0)
 
     pooled = fit_spectrum(draws - mixture.means[components], np.ones(SAMPLE))
     model = SignalEstimator()
@@ -141,12 +141,10 @@ def _encoder(state: State, m: int) -> Encoder:
         "cell_log_prior": CELL_LOG_PRIORS["classification" if "classes_" in old else "regression"],
         "moves": old.get("mechanisms.moves", np.empty(0)),
     } | dict.fromkeys(["support", "pooled", "blame_limits"])
-    for number in range(old["taught"]):
-        unset = {"healthy": None, "limit": None, "reach": old["reach"], "cells_outside": np.inf}
-        old = flat(f"taught.{number}", unset) | old
+    unset = {"healthy": None, "limit": None, "reach": old["reach"], "cells_outside": np.inf}
+    old = flat("taught", [unset] * old["taught"]) | old
     holder = SignalEstimator()
-    encoder = {f"_encoder.{key}": value for key, value in old.items()}
-    holder.__setstate__(encoder | {"state_version": holder._version})
+    holder.__setstate__(flat("_encoder", old) | {"state_version": holder._version})
     return holder._encoder
 
 

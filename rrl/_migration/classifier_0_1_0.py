@@ -16,7 +16,8 @@ from rrl._estimators.pool import KNEES
 from rrl._store.state import State
 from rrl._structure.graph import Graph
 
-DRAWS = (3000, 50)  # at least so many in all, and in each class
+DRAWS = 3000  # at least so many in all,
+CLASS_DRAWS = 50  # and in each class
 KEPT = ("wild_cells_", "graph_scores_", "graph_trust_")
 
 
@@ -27,8 +28,7 @@ def refitted(old: State) -> State:
     model.set_params(**parameters | {"scale": old["scaling_"], "keep_wild_cells": True})
     head = old["_head"]
     rng = np.random.default_rng(0)
-    n_rows = max(DRAWS[0], DRAWS[1] * len(old["classes_"]))
-    coordinates, labels, weights = _draw(head.mixture, n_rows, rng)
+    coordinates, labels, weights = _draw(head.mixture, rng)
     rows = head.center + head.scale * ((coordinates + head.mixture.origin) @ head.mixture.axes.T)
     names = old.get("feature_names_in_")
     table = rows if names is None else pd.DataFrame(rows, columns=names)
@@ -41,12 +41,13 @@ def refitted(old: State) -> State:
     return model.__getstate__() | parameters | {name: old[name] for name in KEPT}
 
 
-def _draw(mixture: Any, n_rows: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+def _draw(mixture: Any, rng: np.random.Generator) -> tuple[Array, Array, Array]:
     """Coordinates along the mixture's axes, their classes, and weights that undo any rounding."""
     shares = np.exp(mixture.log_share + mixture.log_prior[mixture.owner])
-    counts = np.maximum(n_rows * shares, DRAWS[1] * np.exp(mixture.log_share))
+    n_rows = max(DRAWS, CLASS_DRAWS * len(mixture.log_prior))
+    counts = np.maximum(n_rows * shares, CLASS_DRAWS * np.exp(mixture.log_share))
     counts = np.ceil(counts).astype(int)
-    component = np.repeat(np.arange(len(shares)), counts)
+    component = np.arange(len(shares)).repeat(counts)
     coordinates = rng.normal(mixture.means[component], np.sqrt(mixture.variances))
     if shapes := mixture.shapes:  # each component's own covariance, along the widest axes
         widest = mixture.total_axes[:, -shapes.means.shape[1] :]
@@ -82,5 +83,5 @@ def _draw_graph(labels: Array, degree: float, alike: float, rng: np.random.Gener
     n_rows = len(labels)
     ends = rng.integers(n_rows, size=(round(n_rows * degree / 2), 2))
     near = rng.random(len(ends)) < alike
-    ends[near, 1] = (ends[near, 0] + ends[near, 1] % (DRAWS[1] // 2)) % n_rows
+    ends[near, 1] = (ends[near, 0] + ends[near, 1] % (CLASS_DRAWS // 2)) % n_rows
     return Graph(labels.argsort(stable=True)[ends], n_rows)

@@ -43,8 +43,8 @@ def suspicion(encoder: Encoder, X: Array) -> Array:
 
 def fit_blame(scores: Array) -> Array:
     """The limits, from the `suspicion` of held-out rows. No row is blamed against the odds."""
-    least = np.array([0, 0, 0, 0, FADED * np.median(scores[-1])])
-    return conformal_limits(scores, BLAMED, least, np.array(PACES))
+    least = [0, 0, 0, 0, FADED * np.median(scores[-1])]
+    return conformal_limits(scores, BLAMED, least, PACES)
 
 
 def conformal_limits(scores: Array, share: float, least: Any = -np.inf, paces: Any = 1) -> Array:
@@ -58,8 +58,9 @@ def conformal_limits(scores: Array, share: float, least: Any = -np.inf, paces: A
     ordered = -np.sort(-np.where(scores == np.inf, -np.inf, scores))
     ranks = np.arange(1 + allowed * np.max(paces))[:, None] // paces
     limits = np.maximum(ordered[range(k), ranks], least)
-    reaching = [np.sum(((limit <= scores.T) & (least < scores.T)).any(axis=1)) for limit in limits]
-    return limits[max(np.sum(np.less(reaching, allowed)) - 1, 0)]
+    rows = scores.T
+    safe = sum(np.any((rows >= limit) & (rows > least), axis=1).sum() < allowed for limit in limits)
+    return limits[max(safe - 1, 0)]
 
 
 def blame(encoder: Encoder, posterior: Posterior) -> Blame:
@@ -98,9 +99,9 @@ def _scores(encoder: Encoder, posterior: Posterior) -> tuple[Array, Array]:
 
     scores = np.zeros((5, len(X)))
     odds = posterior.scores - posterior.scores[0] - forgiven
-    for (condition, *_), some in zip(posterior.hypotheses, odds, strict=True):
+    for (condition, *_), its_odds in zip(posterior.hypotheses, odds, strict=True):
         if condition.name in BUILT_IN:
-            scores[_kind(condition)] = np.maximum(scores[_kind(condition)], some)
+            np.maximum.at(scores, _kind(condition), its_odds)
     # A row between two classes has a low gain too, but a faded one is also short.
     missing = np.isinf(posterior.clean.faults).sum(axis=1)
     length = np.sqrt(per_cell(np.vecdot(X, X) + missing, X.shape[1]))
@@ -109,4 +110,5 @@ def _scores(encoder: Encoder, posterior: Posterior) -> tuple[Array, Array]:
 
 
 def _kind(condition: Condition) -> int:
+    # Which of the five scores it counts for.
     return {BROKEN_CELLS: 1, NOISY_GROUPS: 2, ODD_GROUP: 3}.get(condition, 0)

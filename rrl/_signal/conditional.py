@@ -13,7 +13,7 @@ from sklearn.utils import gen_batches
 
 from rrl._checks import Array
 from rrl._signal.conditions import Condition
-from rrl._signal.likelihood import BLOCK
+from rrl._signal.likelihood import BLOCK, woodbury_root
 from rrl._signal.mixture import Mixture
 
 
@@ -44,18 +44,17 @@ def conditionals(
         seen = gain * signal
         seen[:, : len(nuisance)] = nuisance
         precision = 1 / (gain**2 * mixture.floor + condition.level + faults[at])
-        inner = np.eye(seen.shape[1]) + (seen * precision[:, None]) @ seen.mT
-        root = np.linalg.inv(np.linalg.cholesky(inner))
+        weighted = seen * precision[:, None]
+        root, _ = woodbury_root(weighted @ seen.mT)
 
         slope = gain * mixture.floor * precision
         offsets = X[at] - centers[j]
         axes = root @ (signal - slope[:, None] * seen)
-        latent = root @ (seen @ (precision * offsets)[:, :, None])
-        mean = mixture.means[j] + slope * offsets + (latent.mT @ axes)[:, 0]
+        latent = offsets[:, None] @ weighted.mT @ root.mT
+        mean = mixture.means[j] + slope * offsets + (latent @ axes)[:, 0]
         yield at, Conditional(mean, axes, mixture.floor * (1 - gain * slope).clip(min=0))
 
 
 def quantiles_of(probabilities: Array, positions: Array) -> Array:
     """The options at some cumulative `positions`, (n, positions), given (options, n)."""
-    passed = probabilities.cumsum(axis=0)[:-1, :, None] < positions
-    return passed.sum(axis=0)
+    return np.sum(probabilities[:-1, :, None].cumsum(axis=0) < positions, axis=0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from rrl._checks import Array
 from rrl._signal.mixture import Mixture, group_means
-from rrl._signal.spectrum import FLOOR, FOLDS, WIDE_RANK, less_floor, principal_factor
+from rrl._signal.spectrum import FLOOR, FOLDS, WIDE_RANK, principal_factor
 
 LEVELS = np.r_[0, np.geomspace(0.01, 1000, 23)]  # the noise variances s that a row may have
 
@@ -70,9 +70,9 @@ def _slope(X: Array, Z: Array) -> float:
 
 def _class_offsets(X: Array, y: Array, n_classes: int) -> tuple[Array, Array]:
     """The classes' means of the centred `X`, shrunk as predicts best, and held-out residuals."""
-    counts = np.bincount(y, minlength=n_classes)[:, None]
-    sums = np.zeros((n_classes, X.shape[1]))
-    np.add.at(sums, y, X)
+    members = y == np.c_[:n_classes]
+    counts = members.sum(axis=1, keepdims=True)
+    sums = members @ X
 
     def left_out(prior_rows: float) -> Array:
         return X - (sums[y] - X) / (counts[y] - 1 + prior_rows)
@@ -84,9 +84,10 @@ def _class_offsets(X: Array, y: Array, n_classes: int) -> tuple[Array, Array]:
 def _noise_covariance(residuals: Array) -> tuple[float, Array]:
     """N = level·I + FᵀF. A few rows span few axes, so the level is measured on held-out rows."""
     n, m = residuals.shape
-    held = np.arange(n) % FOLDS == 0
+    held = residuals[::FOLDS]
+    known = residuals[np.arange(n) % FOLDS > 0]
     rank = min(WIDE_RANK, m - 1)
-    axes = np.linalg.qr(principal_factor(residuals[~held], rank).T).Q
-    across = residuals[held] - residuals[held] @ axes @ axes.T
+    axes = np.linalg.qr(principal_factor(known, rank).T).Q
+    across = held - held @ axes @ axes.T
     level = np.vecdot(across, across).mean() / (m - axes.shape[1])
-    return level, less_floor(principal_factor(residuals / np.sqrt(n), rank), level)
+    return level, principal_factor(residuals / np.sqrt(n), rank, level)

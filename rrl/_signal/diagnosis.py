@@ -1,5 +1,6 @@
 """Say what is wrong with each row, and where."""
 
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,15 +93,15 @@ def _places(
     left = marked.copy()
     for name, own in members.items():
         if marked[own].any() and (marked | missing)[own].all():
-            whole.append(name)
+            whole.append(repr(name))
             left[own] = False
-    places = {"group": whole, "column": [columns[j] for j in np.flatnonzero(left)]}
-    return [_clause(kind, list(map(repr, names)), state) for kind, names in places.items() if names]
+    places = {"group": whole, "column": [repr(name) for name in compress(columns, left)]}
+    return [_clause(kind, names, state) for kind, names in places.items() if names]
 
 
 def _clause(kind: str, names: list[str], state: str) -> str:
     if len(names) == 1:
         return f"{kind} {names[0]} is {state}"
     if len(names) > MAX_NAMES:
-        names = [*names[: MAX_NAMES - 1], f"{len(names) - MAX_NAMES + 1} more"]
+        names[MAX_NAMES - 1 :] = [f"{len(names) - MAX_NAMES + 1} more"]
     return f"{kind}s {', '.join(names[:-1])} and {names[-1]} are {state}"

@@ -16,7 +16,8 @@ from rrl._signal.units import Units
 from rrl._signal.wild import LARGEST, Support, within_reach
 
 CHUNK = 5 * 2**16  # numbers at a time, so that memory does not grow with the batch
-MIN_CHUNK = (64, 256)  # columns, as a narrower row takes as much memory, and rows, however wide
+MIN_WIDTH = 64  # a narrower row takes as much memory as this many numbers
+MIN_CHUNK = 256  # rows, however wide
 MIN_SPREAD = 0.02  # from a baseline's median to its tail, and of its gains, since they divide
 
 
@@ -66,14 +67,14 @@ class Encoder(SignalModel):
         rows = self.standardise(X)
         wild = np.abs(rows) > self.reach
         if wild.any():
-            at = np.flatnonzero(wild.any(axis=1))
-            far = rows[at]
-            rows[at] = within_reach(far, self.reach)
-            for taught in self.taught:
-                limited = within_reach(far, taught.reach)
-                keeps_more = np.isnan(limited).sum(axis=1) <= np.isnan(rows[at]).sum(axis=1)
-                like = keeps_more & (wild[at].sum(axis=1) >= taught.cells_outside)
-                rows[at[like]] = limited[like]
+            far = wild.any(axis=1)
+            kept = within_reach(rows[far], self.reach)
+            for taught in self.taught:  # whose reach holds in rows that are like its examples
+                wider = within_reach(rows[far], taught.reach)
+                like = np.isnan(wider).sum(axis=1) <= np.isnan(kept).sum(axis=1)
+                like &= wild[far].sum(axis=1) >= taught.cells_outside
+                kept[like] = wider[like]
+            rows[far] = kept
             wild &= np.isnan(rows)
         if self.support:
             wild |= self.support.rules_out(self.layout.numbers_of(X))
@@ -101,8 +102,9 @@ class Encoder(SignalModel):
         """The filled numbers along the screen's axes, then the categories' centred indicators."""
         axes = self.screen.overall.axes[:, : len(self.layout.numbers)]
         along = [fill_gaps(self.mixture, self.read(X[at])[0]) @ axes for at in self._chunks(X)]
-        indicators = self.layout.indicators(self.layout.levels_of(X)) - self.mixture.level_shares
-        return np.hstack([np.vstack(along), indicators])
+        shares = np.exp(self.mixture.log_levels[:-1]) @ np.exp(self.mixture.log_weights)
+        indicators = self.layout.indicators(self.layout.levels_of(X))
+        return np.hstack([np.vstack(along), indicators - shares])
 
     def level_probabilities(self, posterior: Posterior, weights: Array) -> Array:
         """p(level | x), (n, levels), under some `weights` on the hypotheses."""
@@ -113,9 +115,8 @@ class Encoder(SignalModel):
         return guessed + self.layout.indicators(posterior.levels)
 
     def _chunks(self, X: Array) -> Iterator[slice]:
-        width, least = MIN_CHUNK
-        step = max(CHUNK // max(len(self.mixture.means), X.shape[1], width), least)
-        return (slice(start, min(start + step, len(X))) for start in range(0, len(X), step))
+        step = max(CHUNK // max(len(self.mixture.means), X.shape[1], MIN_WIDTH), MIN_CHUNK)
+        return (slice(start, start + step) for start in range(0, len(X), step))
 
 
 def _beyond(values: Array, quantiles: Array) -> Array:

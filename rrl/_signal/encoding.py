@@ -14,19 +14,17 @@ from rrl._signal.conditions import CLEAN, LEVELS
 from rrl._signal.encoder import Encoder
 from rrl._signal.mixture import Mixture
 from rrl._signal.posterior import Hypothesis, Posterior
-from rrl._signal.spectrum import FLOOR
+from rrl._signal.spectrum import FLOOR, MAX_AXES
 
-# Noise goes unseen up to this variance, as clean rows differ by as much among themselves, and up to
-# this share of the narrowest axis's variance. An encoding allows for the larger.
-HIDDEN_NOISE = (0.03, 0.25)
+HIDDEN_NOISE = 0.03  # a variance that goes unseen, as clean rows differ by as much among themselves
+HIDDEN_SHARE = 0.25  # and so does this share of the narrowest axis's variance
 N_COMPONENTS = 8  # draws of a row's component, whose means show the doubt about it
 NOISE_DOUBT = 12  # few cells show their noise only roughly, so m are widened by 1 + this / m^1.5
 
 
 def is_reduced(encoder: Encoder) -> bool:
     """Whether encodings lie along the screen's axes, as for wide rows with no groups."""
-    m, p = encoder.screen.overall.axes.shape
-    return p < m and not encoder.screen.groups
+    return len(encoder.reach) > MAX_AXES and not encoder.screen.groups
 
 
 def denoise(encoder: Encoder, X: Array) -> Gaussians:
@@ -52,8 +50,8 @@ def denoise(encoder: Encoder, X: Array) -> Gaussians:
     if is_reduced(encoder):
         return Gaussians(mean @ axes, variances + cells @ axes**2, factors=factors @ axes)
     overlaps = axes.T**2 + FLOOR / axes.size
-    usual = variances @ (overlaps / overlaps.sum(axis=0))  # in each cell
-    if axes.shape[1] < len(axes):  # too wide for a basis
+    usual = variances @ overlaps / overlaps.sum(axis=0)  # in each cell
+    if m > MAX_AXES:  # too wide for a basis
         return Gaussians(mean, usual + cells, factors=factors)
     scales = np.sqrt(1 + cells / usual) if cells.any() else None
     return Gaussians(mean, variances, axes, scales=scales, factors=factors)
@@ -66,9 +64,9 @@ def restore(encoder: Encoder, z: Gaussians) -> Gaussians:
     units = encoder.units
     m = len(units.scale)
     mean = z.mean.copy()
-    slopes = np.ones(mean.shape)
+    slopes = np.ones_like(mean)
     mean[:, :m], slopes[:, units.heavy] = units.restore(z.mean[:, :m])
-    scale = np.r_[units.scale, np.ones(mean.shape[1] - m)]
+    scale = np.r_[units.scale, np.ones(len(z.basis) - m)]
     scales = slopes if z.scales is None else slopes * z.scales
 
     first = m - len(encoder.layout.numbers)  # past the stand-in of a table with no numbers
@@ -104,13 +102,12 @@ def _under_noise(encoder: Encoder, posterior: Posterior, hypothesis: Hypothesis)
     condition, rows, faults, likelihood = hypothesis
     _, axes, variances, _ = encoder.screen.overall
     m = len(axes)
-    least, share = HIDDEN_NOISE
-    hidden = max(least, share * variances[-1])
+    hidden = max(HIDDEN_NOISE, HIDDEN_SHARE * variances[-1])
     level = mean_level(posterior.noise[:, rows], LEVELS)
     noise = condition.level + np.sum((condition.factor.reshape(-1, m) @ axes) ** 2, axis=0)[:, None]
     unseen = 3 * hidden  # as much as a clean row allows for
     if condition.name == "noise":
-        noise = np.maximum(noise, level) + least
+        noise = np.maximum(noise, level) + HIDDEN_NOISE
         unseen = 0
     elif condition is CLEAN:
         # Faint noise passes for clean, and is then larger than it looks. But a row has one fault at
@@ -132,15 +129,16 @@ def _under_faults(mixture: Mixture, posterior: Posterior) -> Iterator[tuple[Arra
     """
     best = posterior.weights.argmax(axis=0)
     for h, (condition, rows, faults, likelihood) in enumerate(posterior.hypotheses):
-        if not (at := (best[rows] == h) & faults.any(axis=1)).any():
+        at = (best[rows] == h) & faults.any(axis=1)
+        if not at.any():
             continue
         rows = rows[at]
         X = posterior.X[rows]
         faults = faults[at]
         components = likelihood.components[:, at]
-        drawn = quantiles_of(components, (np.arange(N_COMPONENTS) + 0.5) / N_COMPONENTS)
+        drawn = quantiles_of(components, np.arange(0.5, N_COMPONENTS) / N_COMPONENTS)
         pairs, pair = np.unique_inverse(drawn + len(components) * np.c_[: len(rows)])
-        i, j = np.divmod(pairs, len(components))
+        i, j = divmod(pairs, len(components))
         means = np.vstack([z.mean for _, z in conditionals(mixture, condition, X[i], faults[i], j)])
         between = (means[pair] - likelihood.denoised.T[at, None]) / np.sqrt(N_COMPONENTS)
 

@@ -54,8 +54,9 @@ class Layout:
             for j, levels in columns.levels.items()
         ]
         for block in columns.blocks:
-            dropped = np.sum((X[:, block] == 0).all(axis=1)) >= MIN_ROWS
-            categories.append(Category(block, *[len(block) + int(dropped)] * 2))
+            # Rows with no 1 show a level whose indicator was dropped.
+            size = len(block) + int(np.sum(~X[:, block].any(axis=1)) >= MIN_ROWS)
+            categories.append(Category(block, size, size))
         taken = [j for category in categories for j in category.columns]
         return cls(np.setdiff1d(np.arange(X.shape[1]), taken), tuple(categories))
 
@@ -83,16 +84,15 @@ class Layout:
         parts = (np.ones(n * c), levels.ravel(), c * np.arange(n + 1))
         return sparse.csr_array(parts, shape=(n, self.starts[-1] + 1))[:, :-1]
 
-    def shown(self) -> tuple[Array, Array]:
-        """The levels that an encoding has an indicator for, and the column that each stands in.
+    def shown(self) -> Array:
+        """The levels that an encoding has an indicator for, above the column that each stands in.
 
         A block keeps its own indicators, and a column of two levels gets one.
         """
         pairs = []
         for start, (columns, size, _) in zip(self.starts, self.categories, strict=False):
             if len(columns) > 1:
-                pairs += list(enumerate(columns, start))
+                pairs += enumerate(columns, start)
             else:
                 pairs += [(start + level, columns[0]) for level in range(size == 2, size)]
-        levels, places = np.array(pairs, dtype=int).reshape(-1, 2).T
-        return levels, places
+        return np.array(pairs, dtype=int).reshape(-1, 2).T

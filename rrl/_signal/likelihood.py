@@ -67,8 +67,10 @@ class _Inverses(NamedTuple):
     means: Array  # K times the means (p, J, m)
     own_means: Array  # H_j times the means (p, J·r, 1)
     squares: Array  # the means' squared lengths under K (p, J, 1)
-    logdet: Array  # (p, J, 1)
+    logdet: Array  # (J, p)
 
+
+_Blocks = Iterator[tuple[Array, _Fit]]  # the numbers of some rows, and their fit
 
 # Rows without faults are the common case, so their inverses are kept while the model lives.
 _FAULTLESS: WeakKeyDictionary[Mixture, WeakKeyDictionary[Condition, _Inverses]]
@@ -90,10 +92,14 @@ def evaluate(
     prior = mixture.log_weights[:, None]
     if levels is not None and levels.size:
         prior = prior + mixture.log_levels[levels.T].sum(axis=0).T
-    faultless = _faultless(mixture, condition)
+    known = _FAULTLESS.setdefault(mixture, WeakKeyDictionary())
+    if condition not in known:
+        known[condition] = _invert(mixture, condition, 0 * mixture.means[:1])
+    faultless = known[condition]
     if faults.any():
         prior = prior + np.zeros(len(X))
-        rows, fits = zip(*_by_blocks(mixture, condition, X, faults, prior, denoise), strict=True)
+        blocks = _by_blocks(mixture, condition, faultless, X, faults, prior, denoise)
+        rows, fits = zip(*blocks, strict=True)
         order = np.hstack(rows).argsort()
         fit = _Fit(*(np.hstack(field).take(order, -1) for field in zip(*fits, strict=True)))
         X = np.where(faults, fit.denoised.T, X)
@@ -125,7 +131,8 @@ def per_cell(measured: Array, expected: Array | int) -> Array:
 
 def _bayes(prior: Array, distances: Array, logdet: Array, denoised: Array) -> _Fit:
     """Bayes' rule over the components. The first three arguments are (J, n)."""
-    joint = prior - (distances + logdet) / 2
+    joint = distances * -0.5
+    joint += prior - logdet / 2
     likeliest = joint.argmax(axis=0)
     at = likeliest, np.arange(len(likeliest))
     components = softmax(joint, least=-600)
@@ -133,20 +140,25 @@ def _bayes(prior: Array, distances: Array, logdet: Array, denoised: Array) -> _F
 
 
 def _by_blocks(
-    mixture: Mixture, condition: Condition, X: Array, faults: Array, prior: Array, denoise: bool
-) -> Iterator[tuple[Array, _Fit]]:
+    mixture: Mixture,
+    condition: Condition,
+    faultless: _Inverses,
+    X: Array,
+    faults: Array,
+    prior: Array,
+    denoise: bool,
+) -> _Blocks:
     """Blocks of rows, each fitted in the way that suits its faults."""
     n_faults = np.count_nonzero(faults, axis=1)
     if len(at := np.flatnonzero(n_faults == 0)):
-        inverses = _faultless(mixture, condition)
-        yield at, _by_woodbury(mixture, condition, inverses, X[None, at], prior[:, at], denoise)
+        yield at, _by_woodbury(mixture, condition, faultless, X[None, at], prior[:, at], denoise)
 
     # The k × k solve needs each inverse as a matrix, and denoises only the faulty cells.
     small = mixture.means.size * X.shape[1] <= BLOCK
     plain = condition.name in ("clean", "broken") or (condition.name == "noise" and not denoise)
     few = FEW_FAULTS if small and plain else 0
     if len(at := np.flatnonzero((n_faults > 0) & (n_faults <= few))):
-        yield from _by_solves(mixture, condition, X, faults, prior, at[n_faults[at].argsort()])
+        yield from _by_solves(mixture, faultless, X, faults, prior, at[n_faults[at].argsort()])
 
     # Rows with the same faults share their inverses. Patterns with as many rows are stacked.
     sharing = defaultdict(list)
@@ -164,22 +176,14 @@ def _blocks(rows: Array, size: int) -> list[Array]:
     return np.split(rows, range(size, len(rows), size))
 
 
-def _faultless(mixture: Mixture, condition: Condition) -> _Inverses:
-    known = _FAULTLESS.setdefault(mixture, WeakKeyDictionary())
-    if condition not in known:
-        known[condition] = _invert(mixture, condition, np.zeros_like(mixture.means[:1]))
-    return known[condition]
-
-
 def _invert(mixture: Mixture, condition: Condition, faults: Array) -> _Inverses:
     """The inverses for some patterns of `faults`, (p, m)."""
-    p = len(faults)
-    J, r, m = mixture.own.shape
+    p, m = faults.shape
     variances = condition.gain**2 * mixture.floor + condition.level + faults[:, None]
     precision = 1 / variances
     axes = np.vstack([condition.gain * mixture.shared, condition.factor.reshape(-1, m)])
     weighted = axes * precision
-    root, logdet = _woodbury_root(np.tensordot(weighted, axes.T, 1))
+    root, logdet = woodbury_root(np.tensordot(weighted, axes.T, 1))
     shared = root @ weighted
     logdet += np.log(np.where(precision, variances, 1)).sum(axis=(1, 2))
 
@@ -187,20 +191,20 @@ def _invert(mixture: Mixture, condition: Condition, faults: Array) -> _Inverses:
         return rows * precision - np.tensordot(shared, rows.T, 1).mT @ shared
 
     axes = condition.gain * mixture.own
-    own = times_k(axes.reshape(-1, m)).reshape(p, J, r, m)
-    own_roots, own_logdet = _woodbury_root(own @ axes.mT.copy())
+    own = times_k(axes.reshape(-1, m)).reshape(p, *axes.shape)
+    own_roots, own_logdet = woodbury_root(own @ axes.mT.copy())
     own = own_roots @ own
     centers = condition.gain * mixture.means + condition.offset
     means = times_k(centers)
     return _Inverses(
         precision=precision,
         shared=shared,
-        own=own.reshape(p, J * r, m),
+        own=own.reshape(p, -1, m),
         own_roots=own_roots,
         means=means,
         own_means=(own @ centers[..., None]).reshape(p, -1, 1),
         squares=np.vecdot(means, centers)[..., None],
-        logdet=(logdet[:, None] + own_logdet)[..., None],
+        logdet=logdet + own_logdet.T,
     )
 
 
@@ -209,15 +213,15 @@ def _by_woodbury(
 ) -> _Fit:
     """The fit of `X` (p, n, m), which holds n rows for each of the inverses' patterns."""
     p, n, m = X.shape
-    J, r, _ = mixture.own.shape
+    J = len(mixture.means)
     shared = inv.shared @ X.mT
     own = inv.own @ X.mT
     own -= inv.own_means
-    own = own.reshape(p, J, r, n)
+    own = own.reshape(p, J, -1, n)
     # xᵀKx is added last: all components share it, and it would round their differences away.
     length = np.ravel((X**2 @ inv.precision.mT)[..., 0] - np.einsum("pqn,pqn->pn", shared, shared))
     distances = inv.squares - 2 * (inv.means @ X.mT) - np.einsum("pjrn,pjrn->pjn", own, own)
-    logdet = inv.logdet[..., 0].T.repeat(n, axis=1)
+    logdet = inv.logdet.repeat(n, axis=1) if p > 1 else inv.logdet
     fit = _bayes(prior, _side_by_side(distances), logdet, denoised=X[0].T)
     if denoise:  # Σ_j p(j | x) (μ_j + a·C_j u_j), with u_j the inverse covariance times x's offset
         weights = fit.components.reshape(J, p, n).swapaxes(0, 1)
@@ -232,16 +236,15 @@ def _by_woodbury(
 
 
 def _by_solves(
-    mixture: Mixture, condition: Condition, X: Array, faults: Array, prior: Array, rows: Array
-) -> Iterator[tuple[Array, _Fit]]:
+    mixture: Mixture, inv: _Inverses, X: Array, faults: Array, prior: Array, rows: Array
+) -> _Blocks:
     """Blocks of the `rows`, with their fit, for a condition that is only a level of noise.
 
     Let Λ be an inverse covariance without faults, and D the faults in the cells S. With
     u = (Λ(x − μ))_S, the faults added (Λ_SS + D⁻¹)⁻¹u to those cells, and uᵀ times that to the
     squared distance. The rows come by their number of faults, so a block needs little padding.
     """
-    J, _, m = mixture.own.shape
-    inv = _faultless(mixture, condition)
+    J, m = mixture.means.shape
     own = inv.own.reshape(mixture.own.shape)
     inverses = np.eye(m) * inv.precision - inv.shared.mT @ inv.shared - own.mT @ own
     means = np.einsum("jab,jb->aj", inverses, mixture.means)
@@ -257,7 +260,7 @@ def _by_solves(
         cells = np.argsort(noise == 0, stable=True).T[:k]  # (k, n)
         variances = np.maximum(noise[each, cells], NO_FAULT)[..., None]
         inner = inverses.reshape(-1, J).take(m * cells[:, None] + cells, axis=0)
-        inner[range(k), range(k)] += 1 / variances
+        inner[np.diag_indices(k)] += 1 / variances
         root, logdet = _inverse_root(inner)  # (k, k, n, J)
         logdet += np.log(np.nan_to_num(variances, posinf=1)).sum(axis=0)
 
@@ -265,7 +268,7 @@ def _by_solves(
         white = np.einsum("abnj,bnj->anj", root, products[each, cells] - means[cells])
         distances = (x[:, None] @ products)[:, 0] - 2 * x @ means + squares
         distances -= np.einsum("anj,anj->nj", white, white)
-        fit = _bayes(prior[:, block], distances.T, inv.logdet[0] + logdet.T, denoised=x.T)
+        fit = _bayes(prior[:, block], distances.T, inv.logdet + logdet.T, denoised=x.T)
         x[each, cells] -= np.einsum("abnj,anj->bn", root, white * fit.components.T)
         yield block, fit
 
@@ -275,8 +278,8 @@ def _side_by_side(stack: Array) -> Array:
     return stack.swapaxes(0, 1).reshape(stack.shape[1], -1)
 
 
-def _woodbury_root(gram: Array) -> tuple[Array, Array]:
-    """`_inverse_root` of I + gram, for a stack (..., k, k)."""
+def woodbury_root(gram: Array) -> tuple[Array, Array]:
+    """L⁻¹ and log |LLᵀ|, where LLᵀ = I + gram, for a stack (..., k, k)."""
     inner = np.eye(gram.shape[-1]) + gram
     if np.prod(gram.shape[:-2]) < FEW_MATRICES:
         root = np.linalg.cholesky(inner)

@@ -3,8 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +20,6 @@ from rrl._signal.spectrum import (
     Spectrum,
     fit_spectrum,
     from_covariance,
-    less_floor,
     principal_factor,
 )
 
@@ -58,11 +55,6 @@ class Mixture:
             return components
         return (self.owner == np.arange(len(self.log_prior))[:, None]) @ components
 
-    @cached_property
-    def level_shares(self) -> Array:
-        """p(level), (levels,)."""
-        return np.exp(self.log_levels[:-1]) @ np.exp(self.log_weights)
-
     def draw(self, n: int) -> tuple[Array, Array]:
         """The numbers of n clean rows, and their components. They never change."""
         rng = np.random.default_rng(0)
@@ -95,9 +87,9 @@ def fit_mixture(
     C_j blends the pooled covariance with the component's own, each cut to a few axes. The rows'
     levels are numbered from the categories' `starts`, as in a `Layout`.
     """
-    X, levels, y, weights, _ = rows
+    X, levels, y, weights, clusters = rows
     n, m = X.shape
-    _, first, component, counts = np.unique_all(_without_tiny(rows.clusters, y))
+    _, first, component, counts = np.unique_all(_without_tiny(clusters, y))
     owner = y[first]
     means = group_means(X, component, weights)
     residuals = (X - means[component]) * np.sqrt(n / max(n - len(means), 1))
@@ -116,13 +108,14 @@ def fit_mixture(
     for j, at in enumerate(_rows_of_each(component) if rank else []):
         at = at[:: 1 + len(at) // SAMPLE]
         scaled = residuals[at] * np.sqrt(share[j] * weights[at, None] / weights[at].sum())
-        axes = principal_factor(np.vstack([scaled, np.sqrt(borrowed[j]) * lent]), rank)
-        own[j, : len(axes)] = less_floor(axes, share[j] * common.rest)
+        spreads = np.vstack([scaled, np.sqrt(borrowed[j]) * lent])
+        axes = principal_factor(spreads, rank, share[j] * common.rest)
+        own[j, : len(axes)] = axes
 
-    log_levels = np.zeros((starts[-1] + 1, len(means)))
-    for (start, end), column in zip(pairwise(starts), levels.T, strict=True):
-        table = sparse.csr_array((weights, (column, component)), log_levels.shape)
-        log_levels[start:end] = _log_shares(table[start:end].toarray())
+    table = np.zeros((starts[-1] + 1, len(means)))
+    np.add.at(table, (levels, component[:, None]), weights[:, None])
+    *categories, _ = np.split(table, starts[1:])  # the last row counts gaps
+    log_levels = np.vstack([*map(_log_shares, categories), 0 * mass])
     log_prior = np.log(np.bincount(owner, mass))
     mixture = Mixture(owner, np.log(mass), means, common.rest, shared, own, log_prior, log_levels)
     return mixture, pooled

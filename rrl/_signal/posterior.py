@@ -6,7 +6,7 @@ row, and the exact likelihood weighs those. A healthy row passes the screens, an
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -104,7 +104,7 @@ class Posterior(NamedTuple):
 
         It is 1 in a missing or a wild cell.
         """
-        sound = np.zeros(self.X.shape[1])
+        sound = np.zeros(self.X.shape[1])  # which spreads a single column of faults over all
         return self.average(weights, lambda h: (h.faults > sound).T).round(12)
 
 
@@ -120,7 +120,7 @@ def infer(
     screening = model.screen.test(clean.repaired)
     outlines = [taught.outline.log_density(clean.repaired) for taught in model.taught]
     # What the screens expect of a condition of the whole row. A fault of a part must explain more.
-    lead = np.vstack([screening.levels, *outlines]).max(axis=0) - screening.levels[0]
+    lead = reduce(np.maximum, outlines, screening.levels.max(axis=0)) - screening.levels[0]
     proposals = [
         *_whole_row_faults(model, screening, resembled, outlines),
         *_broken_cells(model, screening, lead),
@@ -174,7 +174,8 @@ def _broken_cells(model: SignalModel, screening: Screening, lead: Array) -> Iter
     the others are judged again, and so on.
     """
     scores = screening.scores.cells
-    if not len(at := np.flatnonzero((scores > model.limits.cells).any(axis=0))):
+    at = np.flatnonzero((scores > model.limits.cells).any(axis=0))
+    if not len(at):
         return
     place = -np.log(len(scores))  # the log chance that a fault falls in a given cell
     worst = np.sort(scores.T[at])[:, -MAX_CELLS:]

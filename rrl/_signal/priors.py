@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from rrl._checks import Array
 from rrl._signal.spectrum import FOLDS, SAMPLE, from_covariance
@@ -47,7 +48,7 @@ def causal_prior(graph: CausalGraph, residuals: Array) -> CovariancePrior:
     return prior._replace(trust=max(_good_trusts(residuals, prior)))
 
 
-def _good_trusts(residuals: Array, prior: CovariancePrior) -> list[float]:
+def _good_trusts(residuals: Array, prior: CovariancePrior) -> Array:
     """The trusts whose held-out log-likelihood is within a standard error of the best."""
     n, m = residuals.shape
     rows = residuals[:: 1 + n // max(SAMPLE, 10 * m)]  # a covariance needs ten rows a column
@@ -61,5 +62,5 @@ def _good_trusts(residuals: Array, prior: CovariancePrior) -> list[float]:
             blend = prior._replace(trust=trust).blend(sample, n)
             loss[held] = -from_covariance(np.zeros(m), *blend).log_density(rows[held])
     excess = losses - min(losses, key=np.sum)
-    error = excess.std(axis=1) / np.sqrt(n)
-    return TRUSTS[excess.mean(axis=1) <= error + 1e-6].tolist()  # a tie survives rounding
+    error = stats.sem(excess.T, ddof=0)
+    return TRUSTS[excess.mean(axis=1) <= error + 1e-6]  # a tie survives rounding

@@ -35,11 +35,11 @@ class Spectrum(NamedTuple):
         The densities are (levels, n).
         """
         m, p = self.axes.shape
-        along = (self.axes.T @ (X - self.center).T).T  # column by column, as the screens read it
-        squares = along**2
-        densities = level_log_densities(squares, self.variances, levels)
+        X = X - self.center
+        along = (self.axes.T @ X.T).T  # column by column, as the screens read it
+        densities = level_log_densities(along**2, self.variances, levels)
         if p < m:
-            across = np.sum((X - self.center) ** 2, axis=1) - squares.sum(axis=1)
+            across = np.vecdot(X, X) - np.vecdot(along, along)
             rest = self.rest + levels[:, None]
             densities -= (across / rest + (m - p) * np.log(rest)) / 2
         return densities, along
@@ -101,15 +101,12 @@ def _shrunk(center: Array, axes: Array, variances: Array, trace: float, n: float
     return Spectrum(center, axes, (1 - weight) * variances + floor, (1 - weight) * rest + floor)
 
 
-def principal_factor(rows: Array, rank: int) -> Array:
-    """The F of at most `rank` orthogonal rows whose FᵀF is nearest to rowsᵀ rows."""
-    if len(rows) > rows.shape[1]:
-        variances, axes = np.linalg.eigh(rows.T @ rows)
-        return np.flipud((axes * np.sqrt(variances.clip(min=0))).T)[:rank]
-    return np.flipud(np.linalg.eigh(rows @ rows.T).eigenvectors.T)[:rank] @ rows
-
-
-def less_floor(factor: Array, floor: float) -> Array:
-    """A `principal_factor` with the variance `floor` taken off each of its axes."""
-    variances = np.vecdot(factor, factor)[:, None] + TINY
-    return factor * np.sqrt((1 - floor / variances).clip(min=0))
+def principal_factor(rows: Array, rank: int, floor: float = 0) -> Array:
+    """The F of at most `rank` orthogonal rows whose FᵀF is nearest to rowsᵀ rows − floor·I."""
+    tall = len(rows) > rows.shape[1]
+    variances, axes = np.linalg.eigh(rows.T @ rows if tall else rows @ rows.T)
+    variances = np.flip(variances)[:rank, None].clip(min=TINY)
+    axes = np.flipud(axes.T)[:rank]
+    if not tall:
+        axes = axes @ rows / np.sqrt(variances)
+    return axes * np.sqrt((variances - floor).clip(min=0))

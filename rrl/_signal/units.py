@@ -60,18 +60,18 @@ def fit_units(
     """
     some = rng.permutation(len(X))[:LARGE_SAMPLE]
     y = y[some]
-    X = pd.DataFrame(X[some]).ffill().bfill().fillna(0).to_numpy()  # which keeps each spread
+    # The rows are in random order, so copying a neighbour into each gap keeps a column's spread.
+    X = pd.DataFrame(X[some]).ffill().bfill().fillna(0).to_numpy()
     sizes = _column_spreads(X)
-    if scale == "auto" and _needs_scaling(X, y, sizes, groups):
-        scale = "columns"
-    amounts = table and scale == "columns"
+    by_column = _needs_scaling(X, y, sizes, groups) if scale == "auto" else scale == "columns"
+    amounts = table and by_column
     middle = stats.iqr(X, axis=0)
     glaring = np.any((middle > 0) & (sizes > HEAVY_TAIL * middle))
     if amounts or (glaring and scale != "none"):
         units = _scaled(X, _long_tails(X), by_column=True)
         if amounts or _compare(units.standardise(X), X / sizes, y) > 0:
             return units, "columns"
-    return _scaled(X, [], by_column=scale == "columns"), "none" if scale == "auto" else scale
+    return _scaled(X, [], by_column=by_column), "columns" if by_column else "none"
 
 
 def _scaled(X: Array, tails: list[Array], *, by_column: bool) -> Units:
@@ -92,7 +92,7 @@ def _long_tails(X: Array) -> list[Array]:
     The mildest is taken that is not clearly worse than the best.
     """
     n = len(X)
-    normal = stats.norm.ppf((np.arange(n) + 0.5) / n)
+    normal = stats.norm.ppf(np.arange(0.5, n) / n)
 
     def normality(ordered: Array) -> float:
         ordered = ordered - ordered.mean()
@@ -121,8 +121,9 @@ def _column_spreads(X: Array) -> Array:
     """
     departures = X - np.median(X, axis=0)
     moved = np.count_nonzero(departures, axis=0)
-    departures -= departures.mean(axis=0) * (2 * moved > len(X))
-    counted = np.where(2 * moved > len(X), len(X), moved.clip(min=1))
+    busy = 2 * moved > len(X)
+    departures -= busy * departures.mean(axis=0)
+    counted = np.where(busy, len(X), moved.clip(min=1))
     sizes = np.hypot.reduce(departures) / np.sqrt(counted)  # hypot cannot overflow
     return np.where(sizes, sizes, np.median(sizes[sizes > 0].tolist() or 1))
 
@@ -146,14 +147,16 @@ def _needs_scaling(X: Array, y: Array, sizes: Array, groups: list[Array]) -> boo
 
 def _compare(one: Array, other: Array, y: Array) -> int:
     """1 if the rows are clearly easier to classify in `one` form, -1 if in the `other`, else 0."""
-    gain = _hits(one[:SAMPLE], y[:SAMPLE]) - _hits(other[:SAMPLE], y[:SAMPLE])
-    clear = abs(gain.mean()) > CLEAR_GAIN + 2 * gain.std() / np.sqrt(len(gain))
+    gain = _hits(one, y) - _hits(other, y)
+    clear = abs(gain.mean()) > CLEAR_GAIN + 2 * stats.sem(gain, ddof=0)
     return np.sign(gain.mean()) * clear
 
 
 def _hits(X: Array, y: Array) -> Array:
     """1 where a ridge classifier, fitted on the other half of the rows, is right."""
+    X = X[:SAMPLE]
+    y = y[:SAMPLE]
     X = X - X.mean(axis=0)
-    targets = y[:, None] == np.arange(y.max() + 2)
+    targets = y[:, None] == np.arange(y.max() + 2)  # a spare class keeps the scores 2-D
     scores = cross_val_predict(Ridge(TRIAL_RIDGE * len(y) / 2), X / spread(X), targets, cv=2)
     return 1.0 * (scores.argmax(axis=1) == y)
