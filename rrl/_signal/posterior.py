@@ -32,7 +32,7 @@ from rrl._signal.spectrum import Spectrum
 GROUP_LOG_PRIOR = -5.0  # of one given group
 MECHANISM_LOG_PRIOR = -3.5  # of one given mechanism, which wins a tie with its column's cell
 NOISE_LOG_PRIOR = -1.5  # milder, as a row that passes its limit is noisier than most
-RIVALS = 2  # odd groups that are weighed, as the screen may err
+RIVALS = 2  # odd groups, and taught conditions, that are weighed, as the screen may err
 MAX_CELLS = 8  # broken cells of a row; those far out of range never reach the search
 
 
@@ -154,7 +154,9 @@ def _whole_row_faults(
         limit = np.maximum(limit, scores.max(axis=0))  # noise must explain more than they do
     yield from _best(NOISES, screening.levels[1:], screening.levels[0] + limit, NOISE_LOG_PRIOR)
     if outlines:
-        yield from _best([t.condition for t in model.taught], np.array(outlines), -np.inf, 0)
+        shortlist = outlines >= np.sort(outlines, axis=0)[-RIVALS:][0]
+        for number in np.flatnonzero(shortlist.any(axis=1)):
+            yield model.taught[number].condition, np.flatnonzero(shortlist[number]), 0.0, 0
 
 
 def _best(
@@ -214,10 +216,14 @@ def _broken_groups(
         return
     members = model.screen.members
     _, _, noisy_scores, odd_scores = screening.scores
-    noisy = noisy_scores > model.limits.noisy_groups
-    # Levels of their own must explain the groups better than one level for all of them does.
+    # A missing group was filled from the rest of its row, so it only echoes a fault there.
+    seen = members @ ~np.isnan(X.T)
+    noisy = seen & (noisy_scores > model.limits.noisy_groups)
+    # Levels of their own must explain the groups better than one level for all of them does,
+    # which only a row with all its groups can show.
     promise = np.sum((noisy_scores + GROUP_LOG_PRIOR) * noisy, axis=0)
-    if len(at := np.flatnonzero(promise > screening.group_levels.sum(axis=0).max(axis=0))):
+    one_level = screening.group_levels.sum(axis=0).max(axis=0) * seen.all(axis=0)
+    if len(at := np.flatnonzero(promise > one_level)):
         levels = noisy * LEVELS[screening.group_levels.argmax(axis=1)]
         yield NOISY_GROUPS, at, levels.T[at] @ members, GROUP_LOG_PRIOR * noisy.sum(axis=0)[at]
 

@@ -57,6 +57,12 @@ class Spectrum(NamedTuple):
         solved = (self.axes @ along.T).T
         return solved + (X - self.center) * across if across else solved
 
+    def discriminant(self, means: Array, ridge: float) -> tuple[Array, Array]:
+        """The directions and intercepts of classes with these `means`, and C + ridge·I in each."""
+        ridged = self._replace(variances=self.variances + ridge, rest=self.rest + ridge)
+        directions = ridged.solve(self.center + means)
+        return directions, -np.vecdot(directions, means) / 2
+
     @property
     def factor(self) -> Array:
         """C = rest·I + factorᵀ factor, with a row for each axis."""

@@ -1,20 +1,20 @@
 """Put the columns in comparable units."""
 
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sklearn.linear_model import Ridge
-from sklearn.model_selection import cross_val_predict
 
 from rrl._checks import Array
 from rrl._columns import MIN_ROWS
 from rrl._scaling import spread
-from rrl._signal.spectrum import FEW_ROWS, LARGE_SAMPLE, SAMPLE
+from rrl._signal.mixture import group_means
+from rrl._signal.spectrum import FEW_ROWS, LARGE_SAMPLE, SAMPLE, WIDE_RANK, fit_spectrum
 
 CLEAR_GAIN = 0.02  # in accuracy, beyond two standard errors, that decides between two forms
-TRIAL_RIDGE = 0.1  # steadies the classifier of that comparison
+TRIAL_RIDGE = 0.1  # steadies the discriminant of that comparison
 HEAVY_TAIL = 1.5  # a tail is glaring if the column's spread is this many interquartile ranges
 CLEARLY_NORMAL = 0.05  # the R² that a transform must add to a column's normal quantile plot
 ALIKE_SPREADS = 3  # columns whose spreads differ by less are in the same units
@@ -153,10 +153,15 @@ def _compare(one: Array, other: Array, y: Array) -> int:
 
 
 def _hits(X: Array, y: Array) -> Array:
-    """1 where a ridge classifier, fitted on the other half of the rows, is right."""
-    X = X[:SAMPLE]
-    y = y[:SAMPLE]
-    X = X - X.mean(axis=0)
-    targets = y[:, None] == np.arange(y.max() + 2)  # a spare class keeps the scores 2-D
-    scores = cross_val_predict(Ridge(TRIAL_RIDGE * len(y) / 2), X / spread(X), targets, cv=2)
-    return 1.0 * (scores.argmax(axis=1) == y)
+    """1 where a discriminant, fitted on the other half of a sample of the rows, is right."""
+    X = X[:SAMPLE] - X[:SAMPLE].mean(axis=0)
+    X /= spread(X)
+    hits = np.zeros(len(X))
+    for known, held in permutations([np.s_[: len(X) : 2], np.s_[1 : len(X) : 2]]):
+        classes, codes = np.unique_inverse(y[known])
+        ones = np.ones(len(codes))
+        means = group_means(X[known], codes, ones)
+        within = fit_spectrum(X[known] - means[codes], ones, WIDE_RANK)
+        directions, intercepts = within.discriminant(means, TRIAL_RIDGE)
+        hits[held] = classes[np.argmax(X[held] @ directions.T + intercepts, axis=1)] == y[held]
+    return hits

@@ -138,7 +138,8 @@ def test_a_common_factor_changes_nothing_with_fewer_rows_than_columns():
     )
     assert one.graph_trust_
     np.testing.assert_allclose(one.predict_proba(X), other.predict_proba(factor * X), atol=1e-9)
-    np.testing.assert_allclose(  # a graph's views are in single precision
+    # A graph's views are in single precision, and its regression stops at a tolerance of 1e-4.
+    np.testing.assert_allclose(
         one.predict_proba(X, graph=graph), other.predict_proba(factor * X, graph=graph), atol=1e-4
     )
 

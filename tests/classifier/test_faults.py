@@ -182,3 +182,11 @@ def test_wide_rows_with_groups_are_encoded_in_their_own_columns():
 def test_bad_groups_name_their_cause(groups):
     with pytest.raises(ValueError, match="feature_groups must"):
         ReliableClassifier(feature_groups=groups).fit(np.eye(4, 3), [0, 1, 0, 1])
+
+
+def test_a_stuck_group_is_named_when_most_others_are_missing():
+    rng, y, group = np.random.default_rng(0), np.arange(500) % 3, np.arange(24) // 4
+    X = rng.normal(rng.normal(2 * np.eye(3, 6)[y]) @ rng.normal(size=(6, 24)), 0.5)
+    model = ReliableClassifier(feature_groups=group).fit(X[:400], y[:400])
+    rows = np.select([group < 4, group == 5], [np.nan, 12], X[400:])
+    assert np.mean(model.diagnose(rows).groups[:, 5] > 0.5) > 0.5
