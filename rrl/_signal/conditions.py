@@ -69,16 +69,17 @@ def _slope(X: Array, Z: Array) -> float:
 
 
 def _class_offsets(X: Array, y: Array, n_classes: int) -> tuple[Array, Array]:
-    """The classes' means of the centred `X`, shrunk as predicts best, and held-out residuals."""
+    """The classes' means of the centred `X`, shrunk as random effects, and held-out residuals."""
     members = y == np.c_[:n_classes]
     counts = members.sum(axis=1, keepdims=True)
     sums = members @ X
-
-    def left_out(prior_rows: float) -> Array:
-        return X - (sums[y] - X) / (counts[y] - 1 + prior_rows)
-
-    best = min(np.geomspace(0.1, 1000, 9), key=lambda rows: np.linalg.norm(left_out(rows)))
-    return sums / (counts + best), left_out(best)
+    total = np.vdot(X, X) + FLOOR
+    explained = np.sum(sums**2 / counts.clip(min=1))
+    freedom = len(y) - np.count_nonzero(counts)
+    within = (total - explained) / freedom if freedom else total
+    between = max(total / (len(y) - 1) - within, FLOOR * within)
+    counts = counts + within / between  # with the rows that the prior is worth
+    return sums / counts, X - (sums[y] - X) / (counts[y] - 1)
 
 
 def _noise_covariance(residuals: Array) -> tuple[float, Array]:
