@@ -43,6 +43,8 @@ def score_day(
     task = model.task
     usual = model.usual
     checked = model.checked(rows)
+    if checked is not None:
+        monitor.unchecked = [*monitor.unchecked, *model.schema.unchecked(checked)]
     replies = [] if linked is None else [linked]  # the first is for the rows as they came
 
     def ask(cells: Any) -> Any:
