@@ -125,6 +125,5 @@ class Schema:
         for grouping in self.groupings:
             frame[f"group_{grouping.column}"] = grouping.of(table, reading)
         for column in self.text_columns:
-            name = column.name
-            frame[f"text_{name}"] = table.text(name, reading.missing) if table.has(name) else ""
+            frame[f"text_{column.name}"] = table.text(column.name, reading.missing)
         return frame

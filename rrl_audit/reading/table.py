@@ -162,9 +162,6 @@ class Table:
         titles = {n: t for n, t in zip(frame, header, strict=True) if cells.text(t) == n}
         return cls(name, frame, titles, named, **fields)
 
-    def has(self, name: str) -> bool:
-        return name in self.frame
-
     def __getitem__(self, name: str) -> pd.Series:
         """A column, which is all gaps if the table has no such name."""
         return self.frame.get(name, pd.Series(np.nan, self.frame.index))
