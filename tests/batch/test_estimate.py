@@ -16,7 +16,8 @@ from rrl._estimators.accuracy import PRIOR_ROWS, class_mix
 
 @pytest.fixture(scope="module")
 def model():
-    return rrl.ReliableClassifier().fit(*customers(800, 0))
+    """This table is on the edge of `scale="auto"`, so the choice is made here."""
+    return rrl.ReliableClassifier(scale="columns").fit(*customers(800, 0))
 
 
 def expected_accuracy(model, batch, length):
