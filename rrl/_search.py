@@ -1,6 +1,5 @@
 """Search with a query that may be damaged: conformal sets of nearest documents."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -10,10 +9,9 @@ from sklearn.preprocessing import normalize
 from sklearn.utils import gen_batches
 
 from rrl._checks import Array, check_same_shape, check_share
-from rrl._estimators.intervals import conformal_quantile
 from rrl._gaussians import Gaussians
 from rrl._guarantees.base import Guarantee
-from rrl._guarantees.conformal import coverage_needs
+from rrl._guarantees.conformal import covering
 from rrl._guarantees.scores import SLACK
 from rrl._guarantees.wrapped import encoding
 from rrl._labels import check_index
@@ -75,20 +73,16 @@ class NeighborSets(Guarantee):
         """Set the margin from `queries`, as the encoder takes them, and their clean embeddings."""
         check_share(self.coverage, "coverage")
         check_index(queries, clean=clean)
-        z = encoding(self.encoder, queries, None)
-        clean = _directions(clean, "clean")
-        check_same_shape(encoding=z.mean, clean=clean)
-        check_same_shape(document=self._documents[0], query=z.mean[0])
-        scores = np.empty(len(z))
-        for rows, shortfalls, units in self._shortfalls(z):
-            best = (clean[rows] @ self._documents.T).argmax(axis=1, keepdims=True)
-            scores[rows] = (np.take_along_axis(shortfalls, best, axis=1) / units)[:, 0]
-        self.margin_ = conformal_quantile(scores, self.coverage)
-        self._remember(None, queries)
-        if np.isinf(self.margin_):
-            need = coverage_needs(self.coverage)
-            message = f"{need} to calibrate, not {len(z)}, so every set holds every document."
-            warnings.warn(message, stacklevel=2)
+        with self._calibrating(queries) as queries:
+            z = encoding(self.encoder, queries, None)
+            clean = _directions(clean, "clean")
+            check_same_shape(encoding=z.mean, clean=clean)
+            check_same_shape(document=self._documents[0], query=z.mean[0])
+            scores = np.empty(len(z))
+            for rows, shortfalls, units in self._shortfalls(z):
+                best = (clean[rows] @ self._documents.T).argmax(axis=1, keepdims=True)
+                scores[rows] = (np.take_along_axis(shortfalls, best, axis=1) / units)[:, 0]
+            self.margin_ = covering(scores, self.coverage, "every set holds every document")
         return self
 
     def predict_sets(self, queries: Any) -> Array:

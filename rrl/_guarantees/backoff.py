@@ -47,7 +47,7 @@ def candidate_answers(scores: ClassScores, tree: Taxonomy | None) -> Candidates:
     below[nodes.T, range(len(classes))] = True
 
     nodes = nodes[scores.prediction]
-    odds = [scores.odds_of(scores.prediction)]
+    odds = [scores.top_odds]
     for node in nodes.T[1:]:
         inside, outside = (
             special.logsumexp(np.where(part, special.log_expit(scores.odds), -np.inf), axis=1)

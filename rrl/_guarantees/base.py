@@ -2,6 +2,8 @@
 
 import warnings
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -25,7 +27,7 @@ class Guarantee(Stored):
     _version = 2
     _wraps = "model"  # the attribute that holds it
     _had_graph: bool
-    _graph: int | None  # its checksum, where that is known
+    _graph: int | None = None  # its checksum, where that is known
     _names: list[Any] | None = None  # of the calibration rows' columns
     _volatile: tuple[int, ...] = ()  # the model's parts that change when it answers
     _was_changed = False
@@ -43,17 +45,21 @@ class Guarantee(Stored):
         self._checksums = checksums(self._wrapped)
         self._was_changed = False
 
-    def _remember(self, graph: Graph | None, X: Any, before: Checksums | None = None) -> None:
-        """End a calibration on `graph` and `X`. The model was as `before` when it began."""
+    @contextmanager
+    def _calibrating(self, X: Any, graph: Graph | None = None) -> Iterator[Any]:
+        """Give `X` in the model's order. If all goes well, remember the model, graph and names."""
+        before = checksums(self._wrapped)
+        X = in_order(X, self._wrapped)
+        yield X
         self._watch()
-        self._volatile = tuple(dict(self._checksums.items() - before.items())) if before else ()
+        self._volatile = tuple(dict(self._checksums.items() - before.items()))
         self._had_graph = graph is not None
         self._graph = _graph_checksum(graph)
         self._names = _frames.names_of(X)
 
     def _model_changed(self) -> bool:
         now = checksums(self._wrapped)
-        paths = now.keys() & self._checksums.keys() - set(self._volatile)
+        paths = (now.keys() - self._volatile).intersection(self._checksums)
         return self._was_changed or any(now[path] != self._checksums[path] for path in paths)
 
     def _check_calibrated(self) -> None:

@@ -7,10 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rrl._checks import Array, check_same_shape, check_share
-from rrl._estimators.foreign import in_order
 from rrl._estimators.intervals import conformal_quantile, rows_needed
 from rrl._guarantees.base import Guarantee
-from rrl._guarantees.changes import checksums
 from rrl._guarantees.ids import listed
 from rrl._guarantees.scores import SLACK
 from rrl._guarantees.strata import CalibrationRows, ClassGuarantee
@@ -76,15 +74,12 @@ class PredictionSets(ClassGuarantee):
         `groups` names each row's group, such as its site. The promise then holds within each.
         """
         check_share(self.coverage, "coverage")
-        before = checksums(self.model)
-        X = in_order(X, self.model)
-        rows = self._calibration_rows(X, y, graph, labeled, groups)
-        self._remember(graph, X, before)
+        with self._calibrating(X, graph) as X:
+            rows = self._calibration_rows(X, y, graph, labeled, groups)
         self.groups_ = rows.names
         self.threshold_ = self._as_attribute(self._lowest_covered(rows.scores.proba, rows))
-        cuts = self._lowest_covered(rows.scores.odds, rows) - SLACK  # which can only add coverage
-        self._cuts = np.vstack([cuts, cuts[0] - np.inf])
-        if message := self._caution(rows, cuts):
+        self._cuts = self._lowest_covered(rows.scores.odds, rows) - SLACK  # which adds coverage
+        if message := self._caution(rows):
             warnings.warn(message, stacklevel=2)
         return self
 
@@ -93,7 +88,7 @@ class PredictionSets(ClassGuarantee):
     ) -> Array:
         """Booleans of shape (n, classes), with columns in the order of ``model.classes_``."""
         scores, group = self._read(X, graph, groups, "every set holds every label")
-        return scores.odds >= self._cuts[group]
+        return (scores.odds >= self._cuts[group]) | np.c_[group < 0]
 
     def _lowest_covered(self, values: Array, rows: CalibrationRows) -> Array:
         """The conformal quantile of the labels' `values`, from the top, by group and stratum."""
@@ -104,17 +99,16 @@ class PredictionSets(ClassGuarantee):
             table.append([conformal_quantile(part, self.coverage) for part in parts])
         return -np.array(table)
 
-    def _caution(self, rows: CalibrationRows, cuts: Array) -> str | None:
+    def _caution(self, rows: CalibrationRows) -> str | None:
         """What the promise lacks or hides, as seen on the calibration rows."""
-        if (full := np.isinf(cuts)).any():
-            where = "" if rows.names is None else f" in {listed(rows.names[full.any(axis=1)])}"
-            classes = rows.scores.classes
-            held = listed(classes[full.any(axis=0)]) if self.per_class else "every label"
+        if (full := np.isinf(self._cuts)).any():
+            where = rows.naming(full.any(axis=1))
+            held = listed(rows.scores.classes[full.any(0)]) if self.per_class else "every label"
             return (
                 f"{coverage_needs(self.coverage)}{' of each class' * self.per_class} to calibrate, "
                 f"and enough labels that the model knows. So sets{where} always hold {held}."
             )
-        missed = rows.scores.odds_of(rows.truth) < cuts[rows.group, 0]
+        missed = rows.scores.odds_of(rows.truth) < self._cuts[rows.group, 0]
         if not self.per_class and (poor := rows.neglected(True, missed, 1 - self.coverage)):
             return f"The sets cover overall but often miss {poor}. Use per_class=True."
         return None
@@ -166,20 +160,14 @@ class ConfidenceRegions(Guarantee):
         """Set the radius from the rows that the boolean mask `labeled` marks, or from all."""
         check_share(self.coverage, "coverage")
         check_index(X, Z=Z, labeled=labeled)
-        before = checksums(self.encoder)
-        X = in_order(X, self.encoder)
-        z = encoding(self.encoder, X, graph)
-        Z = np.asarray(Z)
-        check_same_shape(encoding=z.mean, Z=Z)
-        mask = as_mask(labeled, len(z))
-        distances = np.sqrt(z[mask].squared_mahalanobis(Z[mask]))
-        self.radius_ = conformal_quantile(distances, self.coverage)
-        self._remember(graph, X, before)
-        if np.isinf(self.radius_):
-            need = coverage_needs(self.coverage)
-            message = f"{need} to calibrate, not {mask.sum()}, so every region is the whole space."
-            warnings.warn(message, stacklevel=2)
-        elif self.radius_ < ZERO_RADIUS:
+        with self._calibrating(X, graph) as X:
+            z = encoding(self.encoder, X, graph)
+            Z = np.asarray(Z)
+            check_same_shape(encoding=z.mean, Z=Z)
+            mask = as_mask(labeled, len(z))
+            distances = np.sqrt(z[mask].squared_mahalanobis(Z[mask]))
+            self.radius_ = covering(distances, self.coverage, "every region is the whole space")
+        if self.radius_ < ZERO_RADIUS:
             warnings.warn(
                 "The radius is 0, because Z is the encoding of X itself. Calibrate on perturbed "
                 "rows, with the clean rows' encoding as Z.",
@@ -192,6 +180,15 @@ class ConfidenceRegions(Guarantee):
         radius = self.radius_ if self._applies(graph, "every region holds everything") else np.inf
         distances = np.sqrt(encoding(self.encoder, self._in_order(X), graph).squared_mahalanobis(Z))
         return distances <= radius * (1 + SLACK) + ZERO_RADIUS
+
+
+def covering(scores: Array, coverage: float, otherwise: str) -> float:
+    """The conformal quantile. If the scores are too few it is infinite, with a warning."""
+    quantile = conformal_quantile(scores, coverage)
+    if quantile == np.inf:
+        message = f"{coverage_needs(coverage)} to calibrate, not {len(scores)}, so {otherwise}."
+        warnings.warn(message, stacklevel=3)
+    return quantile
 
 
 def coverage_needs(coverage: float) -> str:

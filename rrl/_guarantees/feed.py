@@ -24,8 +24,8 @@ class Reading(NamedTuple):
     answers: Any  # on the rows as they came
     repaired: Any  # the same, unless values were repaired
     unsure: Array  # the rows on which no answer can be trusted
-    guessed: float = 0  # the share of rows whose values may be lost
     accuracy: Any = None  # the model's own estimate
+    guessed: float = 0  # the share of rows whose values may be lost
 
 
 def profile_of(X: Any, strata: Array, model: Any, ask: Ask) -> Profile | None:
@@ -36,7 +36,7 @@ def profile_of(X: Any, strata: Array, model: Any, ask: Ask) -> Profile | None:
     if (groups := getattr(model, "feature_groups", None)) is not None:
         return Profile.of(X, strata, np.unique(groups, return_inverse=True)[1])
     if names and model is not None and len(set(names)) == len(names):
-        rows = _frames.take(X, np.arange(0, len(X), 1 + len(X) // 100))
+        rows = X[:: 1 + len(X) // 100]
         usual = ask(rows)
         X = _frames.in_order(X, [name for name in names if _is_read(rows, name, ask, usual)])
     return Profile.of(X, strata)
@@ -102,18 +102,17 @@ def read_batch(
     columns = profile.columns
     answers, is_filled = _ask_with_gaps(X, ask, profile)
     repaired = answers
-    if wrong := [fault for fault in faults if fault.alters_values]:
-        is_ruined = len(wrong) > max(len(columns.names) / 2, 2)  # few columns vouch for a repair
-        if is_ruined or not can_ask or any(not f.span and f.level is None for f in wrong):
-            return Reading(answers, answers, np.ones(len(X), dtype=bool), 1.0)
-        X = undo(columns, X, wrong)
+    if altering := [fault for fault in faults if fault.alters_values]:
+        is_ruined = len(altering) > max(len(columns.names) / 2, 2)  # few columns vouch for a repair
+        if is_ruined or not can_ask or any(not f.span and f.level is None for f in altering):
+            return Reading(answers, answers, np.full(len(X), True))
+        X = undo(columns, X, altering)
         repaired, is_filled = _ask_with_gaps(X, ask, profile)
     suspects = {fault.column for fault in faults if not knows_gaps}
     if is_filled:
         suspects = set(columns.names) - {fault.column for fault in cleared}
     is_suspect = [name in suspects for name in columns.names]
-    unsure: Any = np.isnan(columns.read(X)[:, is_suspect]).any(axis=1)
-    return Reading(answers, repaired, unsure, unsure.mean())
+    return Reading(answers, repaired, np.any(np.isnan(columns.read(X)), axis=1, where=is_suspect))
 
 
 def _ask_with_gaps(X: Any, ask: Ask, profile: Profile) -> tuple[Any, bool]:

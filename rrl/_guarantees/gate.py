@@ -10,11 +10,9 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from rrl._checks import Array, Seed, as_rng, check_share
-from rrl._estimators.foreign import in_order
 from rrl._guarantees.backoff import candidate_answers
-from rrl._guarantees.changes import checksums
 from rrl._guarantees.fixed_sequence import Evidence, rows_needed
-from rrl._guarantees.ids import as_values, listed
+from rrl._guarantees.ids import as_values
 from rrl._guarantees.scores import DECIMALS, ClassScores, differs_from_predict, read_scores
 from rrl._guarantees.shifted import Shift, shifted
 from rrl._guarantees.strata import CalibrationRows, ClassGuarantee
@@ -106,10 +104,6 @@ class SelectiveClassifier(ClassGuarantee):
         """Whether the gate has a certificate for its model as it is now."""
         return self._certified and not self._model_changed()
 
-    @certified_.setter
-    def certified_(self, value: bool) -> None:
-        self._certified = value
-
     def calibrate(
         self,
         X: Any,
@@ -141,49 +135,49 @@ class SelectiveClassifier(ClassGuarantee):
             raise TypeError(f"shifts must be a list of numbers or functions, got {shifts!r}.")
         # A stream of its own, in case the same seed drew the data.
         rng = np.random.default_rng(as_rng(self.random_state).integers(2**63))
-        before = checksums(self.model)
-        X = in_order(X, self.model)
-        rows = self._calibration_rows(X, y, graph, labeled, groups)
-        differs = differs_from_predict(self.model, X, graph, rows.scores)
-        moved = (shifted(X, shift, rng) for shift in shifts if shift != 0)
-        copies = [rows.scores, *(read_scores(self.model, copy, graph) for copy in moved)]
-        if lengths := {len(copy.proba) for copy in copies} - {len(rows.truth)}:
-            raise ValueError(f"A shift turned {len(rows.truth)} rows into {min(lengths)}.")
-        pilot_errors = _errors_by_rank(*pilot, rows.scores.classes) if pilot else None
-
-        # Per class, a prediction of a common class must be surer than one of a rare class.
-        sizes = rows.class_sizes()
-        prior = (sizes + 1) / (sizes.sum() + 2)
-        offsets = special.logit(prior).round(DECIMALS) * self.per_class
-        seed = int(rng.integers(2**63))
-
-        def evidence(tree: Taxonomy | None) -> list[Evidence]:
-            outcomes = [
-                candidate_answers(copy, tree).outcomes(rows.truth, offsets[copy.prediction])
-                for copy in copies
-            ]
-            return [
-                Evidence(
-                    [copy.of(members) for copy in outcomes],
-                    self._strata(rows, members),
-                    sets_aside=len(copies) > 1 or tree is not None,
-                    seed=seed,
-                    pilot=None if self.per_class or tree else pilot_errors,
+        with self._calibrating(X, graph) as X:
+            rows = self._calibration_rows(X, y, graph, labeled, groups)
+            differs = differs_from_predict(self.model, X, graph, rows.scores)
+            moved = (shifted(X, shift, rng) for shift in shifts if shift != 0)
+            copies = [rows.scores, *(read_scores(self.model, copy, graph) for copy in moved)]
+            if any(len(copy.proba) != len(rows.truth) for copy in copies):
+                raise ValueError(
+                    "A shift changed the number of rows. It must keep each in its place."
                 )
-                for members in rows.members
-            ]
+            pilot_errors = _errors_by_rank(*pilot, rows.scores.classes) if pilot else None
 
-        # A row that is accepted must also be answered with its class, so its cut is no lower.
-        tested = evidence(self.taxonomy)
-        cuts = answer_cuts = self._lowest_cuts(tested, self.risk)
-        if self.taxonomy:
-            cuts = self._lowest_cuts(evidence(None), self.risk, answer_cuts)
+            # Per class, a prediction of a common class must be surer than one of a rare class.
+            sizes = rows.class_sizes()
+            prior = (sizes + 1) / (sizes.sum() + 2)
+            offsets = special.logit(prior).round(DECIMALS) * self.per_class
+            seed = int(rng.integers(2**63))
 
-        self._remember(graph, X, before)
+            def evidence(tree: Taxonomy | None) -> list[Evidence]:
+                outcomes = [
+                    candidate_answers(copy, tree).outcomes(rows.truth, offsets[copy.prediction])
+                    for copy in copies
+                ]
+                return [
+                    Evidence(
+                        [copy.of(members) for copy in outcomes],
+                        self._strata(rows, members),
+                        sets_aside=len(copies) > 1 or tree is not None,
+                        seed=seed,
+                        pilot=None if self.per_class or tree else pilot_errors,
+                    )
+                    for members in rows.members
+                ]
+
+            # A row that is accepted must also be answered with its class, so its cut is no lower.
+            tested = evidence(self.taxonomy)
+            cuts = answer_cuts = self._lowest_cuts(tested, self.risk)
+            if self.taxonomy:
+                cuts = self._lowest_cuts(evidence(None), self.risk, answer_cuts)
+
         self.groups_ = rows.names
         self._certified = bool(answer_cuts.min() < np.inf)
-        self._cuts = np.append(cuts, np.inf)[:, None] + offsets
-        self._answer_cuts = np.append(answer_cuts, np.inf)[:, None] + offsets
+        self._cuts = cuts[:, None] + offsets
+        self._answer_cuts = answer_cuts[:, None] + offsets
         self.threshold_ = self._as_probability(self._cuts)
         self.answer_threshold_ = self._as_probability(self._answer_cuts)
         self.rows_needed_ = rows_needed(self.risk, self._level(tested, self.risk))
@@ -215,16 +209,16 @@ class SelectiveClassifier(ClassGuarantee):
         if self.model is None and self._names:  # an array's columns are those of the calibration
             scores = scores._replace(classes=np.asarray(self._names))
         cuts = self._answer_cuts[group, scores.prediction * self.per_class]
-        return candidate_answers(scores, self.taxonomy).answers(cuts)
+        return candidate_answers(scores, self.taxonomy).answers(np.where(group < 0, np.inf, cuts))
 
     def _accepts(self, scores: ClassScores, group: Array) -> Array:
         cuts = self._cuts[group, scores.prediction * self.per_class]
-        return scores.odds_of(scores.prediction) >= cuts
+        return (scores.top_odds >= cuts) & (group >= 0)
 
     def _as_probability(self, cuts: Array) -> Any:
         """A last bit low, so that every row whose log-odds meet the cut also meets this."""
         lower = np.nextafter(special.expit(cuts), 0)
-        return self._as_attribute(np.where(cuts < np.inf, lower, np.inf)[:-1])
+        return self._as_attribute(np.where(cuts < np.inf, lower, np.inf))
 
     def _level(self, groups: list[Evidence], risk: float) -> float:
         """Each group's chance of a false certificate. One that is too small to pass takes none."""
@@ -248,13 +242,12 @@ class SelectiveClassifier(ClassGuarantee):
     def _cautions(self, rows: CalibrationRows, cuts: Array, differs: Array) -> Iterator[str]:
         """What the certificate lacks or hides, as seen on the clean calibration rows."""
         if (shut := cuts == np.inf).any():
-            where = "" if rows.names is None else f" in {listed(rows.names[shut])}"
-            each = " of each class" * self.per_class
             hint = f" The lowest risk that could be certified is {self.lowest_risk_}."
             yield (
-                f"Nothing is certified at risk {self.risk:g}, so the gate accepts nothing{where}. "
-                f"That needs at least {self.rows_needed_} accepted rows{each} with no error, and "
-                f"more with errors.{hint if self.lowest_risk_ else ''}"
+                f"Nothing is certified at risk {self.risk:g}, so the gate accepts nothing"
+                f"{rows.naming(shut)}. That needs at least {self.rows_needed_} accepted rows"
+                f"{' of each class' * self.per_class} with no error, and more with errors."
+                f"{hint if self.lowest_risk_ else ''}"
             )
         accepted = self._accepts(rows.scores, rows.group)
         if not accepted.any():
@@ -274,5 +267,5 @@ def _errors_by_rank(proba: Any, y: Any, classes: Array) -> Array:
     scores = read_scores(None, proba)
     truth = class_numbers(as_values(y, "The pilot's y", len(scores.proba)), classes)
     shuffled = np.random.default_rng(0).permutation(len(truth))  # tied rows may be sorted by label
-    order = np.lexsort((shuffled, -scores.odds_of(scores.prediction)))
+    order = np.lexsort((shuffled, -scores.top_odds))
     return (scores.prediction != truth)[order]

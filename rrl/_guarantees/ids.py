@@ -23,23 +23,15 @@ def as_values(values: Any, name: str, n_rows: int) -> Array:
     return _labels.as_values(values, name, n_rows).astype(object)
 
 
-def check_labels(columns: Array, classes: Array) -> None:
-    """Refuse calibration labels of which none has a column."""
-    if columns.max() < 0:
-        raise ValueError(
-            f"No calibration label is one of the model's classes, which start {classes[:3]!r}."
-        )
-
-
 def label_numbers(labels: Array, classes: Array | None) -> Array:
     """A regression's targets, or each label's column or -1. None and empty text become NaN."""
-    codes, distinct = pd.factorize(labels)
-    given = np.flatnonzero([str(label).strip() != "" for label in distinct])
-    numbers = np.full(len(distinct) + 1, np.nan)
+    codes, values = pd.factorize(labels)  # a gap's code is -1, and the last number stays NaN
+    given = np.flatnonzero([str(label).strip() != "" for label in values])
+    numbers = np.full(len(values) + 1, np.nan)
     if classes is None:
-        numbers[given] = as_floats(distinct[given], "y")
+        numbers[given] = as_floats(values[given], "y")
     else:
-        numbers[given] = _labels.class_numbers(as_keys(distinct[given]), as_keys(classes))
+        numbers[given] = _labels.class_numbers(as_keys(values[given]), as_keys(classes))
     return numbers[codes]
 
 
@@ -52,9 +44,14 @@ def hashed(values: Any) -> Array:
     return pd.util.hash_array(np.fromiter(map(str, values), object), categorize=False)
 
 
+def distinct(values: Any) -> list[Any]:
+    """Each value once, in the order in which they come."""
+    return pd.Series(values, dtype=object).unique().tolist()
+
+
 def listed(values: Any) -> str:
     """The first few distinct values, and how many more there are."""
-    names = pd.Series(values, dtype=object).unique().tolist()
+    names = distinct(values)
     more = len(names) - MOST_LISTED
     return f"{names[:MOST_LISTED]} and {more:,} more" if more > 0 else str(names)
 

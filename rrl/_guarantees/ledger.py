@@ -1,6 +1,5 @@
-"""The scored rows that a monitor remembers, and the matching of late labels to them."""
+"""The scored rows that a monitor remembers, and what each batch and its labels have shown."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -8,30 +7,9 @@ import numpy as np
 import pandas as pd
 
 from rrl._checks import Array
-from rrl._guarantees.ids import as_keys, hashed, listed
+from rrl._guarantees.ids import as_keys, listed
 
 LATEST = 3  # the fewest batches whose labels are tested together
-
-
-class Revealed(NamedTuple):
-    """What :meth:`Monitor.reveal` made of some labels."""
-
-    counted: int  #: How many labels were new or corrected.
-    repeated: int  #: How many had come before. They count once.
-    unknown: list  #: Ids that were never scored, or are forgotten.
-    conflicting: list  #: Ids that got two labels at once. Neither counts.
-    new_labels: list  #: Labels that are none of the model's classes. They count as errors.
-    corrected: Any = ()  #: Ids whose label has replaced an earlier one.
-
-    def warnings(self) -> list[str]:
-        """A sentence for each kind of trouble."""
-        sentences = {
-            "The ids {} were never scored, or so long ago that they are forgotten (see max_delay "
-            "and max_waiting). Their labels were left out.": self.unknown,
-            "The ids {} have conflicting labels, which were left out.": self.conflicting,
-            "The labels {} are none of the model's classes, and count as errors.": self.new_labels,
-        }
-        return [sentence.format(listed(ids)) for sentence, ids in sentences.items() if ids]
 
 
 class Tally(NamedTuple):
@@ -72,7 +50,7 @@ class Ledger:
     def empty(cls, fields: dict[str, str]) -> Self:
         """A ledger whose rows have these further `fields`."""
         common = dict(key="u8", batch="i4", label="f8", score="f8", accepted="?")
-        return cls(np.zeros(0, [*common.items(), *fields.items()]), [], np.array([Tally()])[:0])
+        return cls(np.zeros(0, [*(common | fields).items()]), [], np.array([Tally()])[:0])
 
     @property
     def by_batch(self) -> Tally:
@@ -110,8 +88,8 @@ class Ledger:
         batch = len(self.records) if replaces is None else replaces
         if replaces is None and known.any():
             last = int(earlier["batch"].max())
-            agrees = np.isclose(earlier["score"], scores[known]) | ~self.is_sound[last]
-            if agrees.sum() > np.sum(self.rows["batch"] == last) / 2:
+            has_most = len(earlier) > np.sum(self.rows["batch"] == last) / 2
+            if has_most and (not self.is_sound[last] or _agree(earlier["score"], scores[known])):
                 batch = last
         repeats = {
             "this": ids[pd.Index(keys).duplicated()],
@@ -151,43 +129,19 @@ class Ledger:
         n_waiting = np.bincount(ages).cumsum()[ages]
         self.rows = self.rows[(ages <= max_delay) & (n_waiting <= max_waiting) | (batches >= keep)]
 
-    def count(self, batch: int, tally: Callable[[Array], Tally]) -> None:
-        """Bring a batch's tally up to date."""
-        rows = self.rows[self.rows["batch"] == batch]
-        if len(labeled(rows)):
-            self.tallies[batch] = tally(rows)._replace(n_batches=1, arrival=len(self.records))
-
-    def reveal(
-        self, ids: Array, labels: Array, is_strange: Array, tally: Callable[[Array], Tally]
-    ) -> Revealed:
-        """Enter the labels. A later one replaces an earlier, but a strange one no class."""
-        at = self.find(as_keys(ids))
-        at[at < 0] = self.find(hashed(ids[at < 0]))  # the row may be scored under the id's text
-        known = at >= 0
-        given = pd.DataFrame({"row": at, "label": labels})
-        is_agreed = given.groupby("row").label.transform("nunique").to_numpy() == 1
-        earlier = np.append(self.rows["label"], np.nan)[at]
-        is_new = known & is_agreed & ~given.duplicated().to_numpy()
-        is_new &= (labels != earlier) & ~(is_strange & (earlier >= 0))
-        self.rows["label"][at[is_new]] = labels[is_new]
-        for batch in np.unique(self.rows["batch"][at[is_new]]):
-            self.count(batch, tally)
-        unknown, conflicting, corrected = (
-            pd.unique(ids[which]).tolist()
-            for which in (~known, known & ~is_agreed, is_new & ~np.isnan(earlier))
-        )
-        if self.rows["batch"].min(initial=len(self.records)) > 0:  # some rows are forgotten
-            self.n_late += len(unknown)
-        repeated = int(np.sum(known & is_agreed & ~is_new))
-        return Revealed(int(is_new.sum()), repeated, unknown, conflicting, [], corrected)
-
 
 def latest(tallies: Array, count: str, enough: float) -> Tally:
     """The sum of the last few tallies with labels, or more until their `count` is `enough`."""
-    sums = tallies[::-1].cumsum(axis=0)
-    running = Tally(*sums.T)
+    backward = tallies[::-1]
+    running = Tally(*backward.cumsum(axis=0).T)
     n_short = np.sum((running.n_batches < LATEST) | (getattr(running, count) < enough))
-    return Tally(*tallies[::-1][: n_short + 1].sum(axis=0))
+    return Tally(*backward[: n_short + 1].sum(axis=0))
+
+
+def _agree(old: Array, new: Array) -> bool:
+    """Whether two versions of some rows' scores are mostly equal, or rank them alike."""
+    correlation = pd.DataFrame(np.c_[old, new]).corr("spearman", min_periods=30)[0][1]
+    return np.isclose(old, new).mean() > 0.5 or correlation > 0.5
 
 
 def labeled(rows: Array) -> Array:

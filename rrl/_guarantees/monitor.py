@@ -14,26 +14,24 @@ from rrl import _frames
 from rrl._batch import Assessment, Fault, Profile, assess, undo
 from rrl._checks import Array, check_count, check_share
 from rrl._estimators.folds import quantile_bins
-from rrl._estimators.foreign import in_order
 from rrl._guarantees import feed
 from rrl._guarantees.answers import ask
 from rrl._guarantees.base import Guarantee
 from rrl._guarantees.causes import Cause, Verdict, verdict
-from rrl._guarantees.changes import checksums
-from rrl._guarantees.conformal import coverage_needs
 from rrl._guarantees.control import SAMPLE
 from rrl._guarantees.day import Day
 from rrl._guarantees.feed import Reading
 from rrl._guarantees.gate import SelectiveClassifier
-from rrl._guarantees.ids import as_values, check_labels, label_numbers
-from rrl._guarantees.ledger import Ledger, Revealed
-from rrl._guarantees.scores import check_scores
+from rrl._guarantees.ids import as_values, label_numbers
+from rrl._guarantees.late_labels import Revealed, enter_labels
+from rrl._guarantees.ledger import Ledger
+from rrl._guarantees.scores import check_calibration
 from rrl._guarantees.task_classes import Catch, Classes
 from rrl._guarantees.task_number import Number
 from rrl._guarantees.tasks import Baseline, Task
 from rrl._labels import check_index
 
-_SCORED = "n_rows status note faults n_accepted accepted_share threshold width estimate low high"
+_SCORED = "n_rows status note faults n_accepted threshold width estimate low high"
 
 
 class Monitor(Guarantee):
@@ -87,8 +85,8 @@ class Monitor(Guarantee):
 
     __module__ = "rrl"
 
-    profile_: Profile | None  # of the calibration rows, if they are a table
-    _recent: Profile | None  # of the latest healthy batches, once there are any
+    profile_: Profile | None = None  # of the calibration rows, if they are a table
+    _recent: Profile | None = None  # of the latest healthy batches, once there are any
     _baseline: Baseline
     _ledger: Ledger
 
@@ -131,20 +129,17 @@ class Monitor(Guarantee):
         check_count(self.max_delay, "max_delay", 0)
         check_count(self.max_waiting, "max_waiting")
         check_index(X, y=y)
-        before = checksums(self.model)
-        X = in_order(X, self.model)
         ask_about = partial(ask, self.model, answers)
-        reply: Any = ask_about(X)
-        labels = label_numbers(as_values(y, "y", len(reply.prediction)), reply.classes)
-        if np.isnan(labels).any():
-            raise ValueError("y contains NaN, None or empty text. Leave those rows out of X and y.")
-        if reply.classes is not None:
-            check_labels(labels, reply.classes)
-            check_scores(self.model, X, None, reply)
-        strata = quantile_bins(labels, 4) if reply.classes is None else labels
-        profile = profile or feed.profile_of(X, strata, self.model, ask_about)
-        self._start(reply, labels, threshold)
-        self._remember(None, X, before)
+        with self._calibrating(X) as X:
+            reply: Any = ask_about(X)
+            labels = label_numbers(as_values(y, "y", len(reply.prediction)), reply.classes)
+            if np.isnan(labels).any():
+                raise ValueError("y contains NaN, None or empty text. Leave those rows out.")
+            if reply.classes is not None:
+                check_calibration(self.model, X, None, reply, labels)
+            strata = quantile_bins(labels, 4) if reply.classes is None else labels
+            profile = profile or feed.profile_of(X, strata, self.model, ask_about)
+            self._start(reply, labels, threshold)
         self.profile_ = profile
         self._recent = None
         return self
@@ -186,13 +181,15 @@ class Monitor(Guarantee):
 
         # Nothing fails from here on. Decide the rows, as if any earlier version had never come.
         ledger.clear(batch)
-        reading = reading._replace(unsure=reading.unsure | task.debt.is_over_limit)
-        if is_inconsistent := any(doubt.partner is not None for doubt in assessment.doubts):
-            reading = reading._replace(guessed=1)  # the accuracy's interval allows for a fault
+        is_inconsistent = any(doubt.partner is not None for doubt in assessment.doubts)
+        reading = reading._replace(
+            unsure=reading.unsure | task.debt.is_over_limit,
+            guessed=1 if is_inconsistent else reading.unsure.mean(),
+        )
         prediction = reading.answers.prediction
         day = Day(
             batch,
-            np.asarray(ids).ravel(),
+            np.ravel(ids),
             prediction if self.classes_ is None else self.classes_[prediction],
             status="",
             faults=faults,
@@ -225,7 +222,7 @@ class Monitor(Guarantee):
             self._recent = (self._recent or self.profile_).blend(healthy)
         ledger.forfeited = task.debt.forfeited
         ledger.add(batch, _record(day, rows, cleared), rows)
-        ledger.count(batch, task.tally)
+        task.count(batch)
         ledger.forget(self.max_delay, self.max_waiting, batch)
         return day
 
@@ -242,9 +239,7 @@ class Monitor(Guarantee):
         y = as_values(y, "y", len(ids))
         labels = label_numbers(y, self.classes_)
         given = ~np.isnan(labels)
-        strange = (labels < 0) & (self.classes_ is not None)
-        revealed = self._ledger.reveal(ids[given], labels[given], strange[given], task.tally)
-        revealed = revealed._replace(new_labels=pd.unique(y[strange]).tolist())
+        revealed = enter_labels(task, ids[given], y[given], labels[given])
         for message in revealed.warnings():
             warnings.warn(message, stacklevel=2)
         return revealed
@@ -268,8 +263,8 @@ class Monitor(Guarantee):
 
         ``batch``, ``n_rows``, ``status``, ``note``, ``threshold`` and ``faults``, as pairs of
         column and kind, are the day's. So are ``n_accepted``, ``accepted_share``, the intervals'
-        mean ``width``, and the accuracy's ``estimate``, ``low`` and ``high``. ``verdict`` is the
-        status that :meth:`verdict` gives.
+        mean ``width``, and the accuracy's ``estimate``, ``low`` and ``high``. :meth:`verdict`
+        gives the status in the light of the labels.
 
         Of the ``n_labeled`` rows, ``n_right`` were right or covered, which gives ``accuracy``.
         ``auc`` says how well the scores ranked their errors, or the class to catch, and
@@ -280,12 +275,11 @@ class Monitor(Guarantee):
         """
         self._check_calibrated()
         table = pd.DataFrame(self._ledger.records, columns=_SCORED.split())
-        table = table.astype(dict(threshold=float, width=float))
+        table = table.astype(dict(threshold=float, width=float)).reset_index(names="batch")
         tally = pd.DataFrame(self._ledger.by_batch._asdict())
-        table.insert(0, "batch", table.index)
         table = table.join(tally.loc[:, "n_labeled":"n_errors"].astype(int)).assign(
             faults=[[fault[:2] for fault in faults] for faults in table.faults],
-            verdict=[self.verdict(batch).status for batch in table.batch],
+            accepted_share=table.n_accepted / table.n_rows,
             accuracy=tally.n_right / tally.n_labeled,
             auc=tally.auc / tally.pairs,
             residual=tally.loss / tally.n_labeled if self.classes_ is None else np.nan,
@@ -327,8 +321,8 @@ class Monitor(Guarantee):
         task.ledger = self._ledger
         return task
 
-    def _start(self, answers: Any, y: Array, gate: SelectiveClassifier | None) -> None:
-        """Set the baseline, and the threshold that holds until labels come."""
+    def _start(self, answers: Any, y: Array, gate: SelectiveClassifier | None = None) -> None:
+        """Set the baseline, an empty ledger, and the threshold that holds until labels come."""
         classes = [] if answers.classes is None else answers.classes.tolist()
         if self.catch not in (None, *classes):
             raise ValueError(f"catch={self.catch!r} is none of the model's classes, {classes}.")
@@ -338,24 +332,18 @@ class Monitor(Guarantee):
         if not classes:
             task = Number.of(answers, y, self.risk)
             self.threshold_ = task.start
-            shortage = f"{coverage_needs(1 - self.risk)}, so intervals are infinite"
         elif self.catch is None:
-            scores = answers.odds_of(answers.prediction)
-            task = Classes.of(scores, y != answers.prediction, self.risk, gate and gate._cuts[0])
+            task = Classes.of(answers, y, self.risk, gate and gate._cuts[0])
             self.threshold_ = None
-            shortage = ""
         else:
             task = Catch.of(answers, y, self.risk, classes.index(self.catch))
             self.threshold_ = float(special.expit(-task.start))
-            shortage = "The class has too few rows to certify that risk, so all rows are flagged"
         if classes:
             task.usual = task.first_share(answers)
         self.classes_ = answers.classes
         self._baseline = task
         self._ledger = Ledger.empty(task.fields)
-        self.certified_ = bool(task.start < np.inf if shortage else gate and gate.certified_)
-        if shortage and not self.certified_:
-            warnings.warn(f"{shortage} until labels come.", stacklevel=3)
+        self.certified_ = gate.certified_ if gate else task.start not in (None, np.inf)
 
     def _completed(self, X: Any) -> Any:
         """`X` with the calibration rows' columns. Those that a frame lacks are gaps."""
@@ -373,7 +361,12 @@ class Monitor(Guarantee):
         profile = self.profile_
         if profile is None or X is None:
             reply = ask_about(X)
-            return Assessment(), [], [], Reading(reply, reply, np.zeros(len(reply[0]), bool))
+            return (
+                Assessment(),
+                [],
+                [],
+                Reading(reply, reply, np.zeros_like(reply.prediction, bool)),
+            )
         unchecked = self.unchecked
         if np.ndim(unchecked):  # a column that the model does not read is never checked
             unread = set(self._names or ()) - set(profile.columns.names)
@@ -388,7 +381,7 @@ class Monitor(Guarantee):
         if (n_answers := len(reading.answers.prediction)) != len(X):
             raise ValueError(f"X has {len(X)} rows, but {n_answers} answers.")
         if is_ours and isinstance(task, Classes) and not self._ledger.total.n_labeled:
-            sample = _frames.take(X, np.arange(0, len(X), 1 + len(X) // SAMPLE))
+            sample = X[:: 1 + len(X) // SAMPLE]
             reading = reading._replace(accuracy=own.estimate_accuracy(sample))
         return assessment, faults, cleared, reading
 
@@ -405,7 +398,6 @@ def _record(day: Day, rows: Array, cleared: list[Fault]) -> dict[str, Any]:
         cleared=list(map(tuple, cleared)),
         certified=day.certified,
         n_accepted=int(rows["accepted"].sum()),
-        accepted_share=float(rows["accepted"].mean()),
         threshold=day.threshold,
         width=day.width,
         estimate=estimate,

@@ -33,6 +33,11 @@ class ClassScores(NamedTuple):
         """Each row's log-odds for its own one of the `columns`."""
         return self.odds[np.arange(len(columns)), columns]
 
+    @property
+    def top_odds(self) -> Array:
+        """Each row's log-odds for its prediction."""
+        return self.odds_of(self.prediction)
+
 
 def read_scores(model: Any, X: Any, graph: Graph | None = None) -> ClassScores:
     """The model's probabilities for `X`, and their log-odds. With no model, they are `X`."""
@@ -56,12 +61,18 @@ def read_scores(model: Any, X: Any, graph: Graph | None = None) -> ClassScores:
     return ClassScores(proba, odds.round(DECIMALS), proba.argmax(axis=1), np.asarray(classes))
 
 
-def check_scores(model: Any, X: Any, graph: Graph | None, scores: ClassScores) -> None:
-    """Refuse a `decision_function` that does not give one score to each class."""
+def check_calibration(
+    model: Any, X: Any, graph: Graph | None, scores: ClassScores, truth: Array
+) -> None:
+    """Refuse labels that are all unknown, and scores that are not one for each class."""
+    if truth.max() < 0:
+        raise ValueError(
+            f"No calibration label is one of the model's classes, such as {scores.classes[:3]!r}."
+        )
     if model is None or hasattr(model, "predict_proba") or len(scores.classes) < 3:
         return
-    disagreement = differs_from_predict(model, X, graph, scores).mean()
-    if _scores_pairs(model) or disagreement > MOST_DISAGREEMENT:
+    differs = differs_from_predict(model, X, graph, scores)
+    if _scores_pairs(model) or differs.mean() > MOST_DISAGREEMENT:
         raise ValueError(
             "The model's decision_function does not give one score to each class, highest for the "
             "class that it predicts. For an SVC, set decision_function_shape='ovr'."

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rrl._checks import check_nonnegative
+from rrl.shifts import gaussian_noise
 
 Shift = float | Callable[[Any, np.random.Generator], Any]
 
@@ -27,7 +28,7 @@ def shifted(X: Any, shift: Shift, rng: np.random.Generator) -> Any:
     spread = np.sqrt(numeric.var(ddof=0).mean())
     if not np.isfinite(spread):
         raise ValueError("A noise shift needs a numeric column that is finite and not empty.")
-    noisy = numeric.to_numpy() + shift * spread * rng.standard_normal(numeric.shape)
+    noisy = gaussian_noise(numeric, shift * spread, rng)
     if not is_frame:
         return noisy
     X[numeric.columns] = noisy

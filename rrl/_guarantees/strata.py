@@ -10,8 +10,8 @@ from scipy import stats
 
 from rrl._checks import Array
 from rrl._guarantees.base import Guarantee
-from rrl._guarantees.ids import as_values, check_labels, listed
-from rrl._guarantees.scores import ClassScores, check_scores, read_scores
+from rrl._guarantees.ids import as_values, listed
+from rrl._guarantees.scores import ClassScores, check_calibration, read_scores
 from rrl._labels import check_index, class_numbers, select_labels
 from rrl._structure.graph import Graph
 
@@ -27,6 +27,10 @@ class CalibrationRows(NamedTuple):
     names: Array | None  # of the groups
     group: Array  # each row's position in `names`, or -1
     members: list[Array]  # the rows of each group
+
+    def naming(self, marked: Any) -> str:
+        """The words that name the `marked` groups in a warning, if there are groups."""
+        return "" if self.names is None else f" in {listed(self.names[marked])}"
 
     def class_sizes(self, rows: Any = True) -> Array:
         """How many of the marked `rows` each of the model's classes has."""
@@ -49,8 +53,8 @@ class ClassGuarantee(Guarantee):
     per_class: bool
     threshold_: float | Array
     groups_: Array | None = None
-    # `threshold_` as log-odds, which stay apart where it is 1. It has a row for each group,
-    # then one for the rows of which nothing is promised, and with `per_class` a column a class.
+    # `threshold_` as log-odds, which stay apart where it is 1. It has a row for each group, and
+    # with `per_class` a column for each class.
     _cuts: Array
 
     def _calibration_rows(
@@ -58,11 +62,10 @@ class ClassGuarantee(Guarantee):
     ) -> CalibrationRows:
         check_index(X, y=y, labeled=labeled, groups=groups)
         scores = read_scores(self.model, X, graph)
-        check_scores(self.model, X, graph, scores)
         mask, labels = select_labels(y, labeled, len(scores.proba))
         truth = np.full(len(mask), -1)
         truth[mask] = class_numbers(labels, scores.classes)
-        check_labels(truth, scores.classes)
+        check_calibration(self.model, X, graph, scores, truth)
         given = _group_names(groups, len(mask))
         names = sorted(set(given[mask]), key=lambda name: (type(name).__name__, name))
         known = np.fromiter(names, object)

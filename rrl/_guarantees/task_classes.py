@@ -1,5 +1,6 @@
 """A monitor's threshold on a classifier: to trust its answers, or to catch one class."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -91,12 +92,13 @@ class Classes(Threshold):
     unpromised = "No accepted row has a label yet"
 
     @classmethod
-    def of(cls, scores: Array, wrong: Array, risk: float, start: Any) -> Self:
-        examples = Examples.summary(scores, wrong, risk)
-        return cls(risk, examples, len(wrong), wrong.mean(), start, curve=ErrorCurve.fit(examples))
+    def of(cls, answers: ClassScores, y: Array, risk: float, start: Any) -> Self:
+        wrong = y != answers.prediction
+        examples = Examples.summary(answers.top_odds, wrong, risk)
+        return cls(risk, examples, len(y), wrong.mean(), start, curve=ErrorCurve.fit(examples))
 
     def scores(self, answers: ClassScores) -> Array:
-        return answers.odds_of(answers.prediction)
+        return answers.top_odds
 
     def decide(self, day: Day, rows: Array, reading: Reading) -> Day:
         """An answer is judged by its probability given the repaired row."""
@@ -127,7 +129,8 @@ class Classes(Threshold):
             harms.append(Cause("estimate", estimate.accuracy, 1 - self.loss))
         if (share := accept.mean()) < self.usual / 2:
             # Steering alone accepts fewer for a while. That is harm once it is deep, and lasts.
-            lately = np.r_[self.usual, self.ledger.column("accepted_share"), share][-2 * LATEST :]
+            shares = self.ledger.column("n_accepted") / self.ledger.column("n_rows")
+            lately = np.r_[self.usual, shares, share][-2 * LATEST :]
             is_harm = lately.max() < self.usual / 3 or self._accepts_under(self.usual / 2, answers)
             harms.append(Cause("accepted" if is_harm else "fewer", share, self.usual))
         return day._replace(
@@ -176,6 +179,12 @@ class Catch(Threshold):
         sought = y == catch
         descending = np.sort(scores[sought])[::-1]
         start = np.r_[descending + SLACK, np.inf][most_errors(len(descending), risk, 0.1)]
+        if start == np.inf:
+            warnings.warn(
+                "The class has too few rows to certify that risk, so all rows are flagged until "
+                "labels come.",
+                stacklevel=4,
+            )
         examples = Examples.summary(scores, sought, risk * max(len(descending), 1) / len(y))
         curve = ErrorCurve.fit(examples)
         of_class = examples._replace(weights=examples.weights * examples.errors)

@@ -5,9 +5,9 @@ from typing import Self
 import numpy as np
 
 from rrl._checks import Array
-from rrl._estimators.intervals import conformal_quantile
 from rrl._guarantees.answers import Intervals
 from rrl._guarantees.causes import Cause
+from rrl._guarantees.conformal import covering
 from rrl._guarantees.control import MONTH, Examples
 from rrl._guarantees.day import Day
 from rrl._guarantees.feed import Reading
@@ -26,7 +26,7 @@ class Number(Task):
     @classmethod
     def of(cls, answers: Intervals, y: Array, risk: float) -> Self:
         scores = np.abs(y - answers.middle) / answers.reach
-        start = conformal_quantile(scores, 1 - risk) * (1 + SLACK)
+        start = covering(scores, 1 - risk, "intervals are infinite until labels come") * (1 + SLACK)
         return cls(
             risk,
             Examples.summary(scores, np.zeros(len(y)), risk),

@@ -14,7 +14,7 @@ from rrl._guarantees.causes import Cause
 from rrl._guarantees.control import FEW_ERRORS, SAMPLE, Debt, Examples, weighted_rows
 from rrl._guarantees.curve import ErrorCurve
 from rrl._guarantees.day import Day
-from rrl._guarantees.ledger import Ledger, Tally, latest
+from rrl._guarantees.ledger import Ledger, Tally, labeled, latest
 from rrl._guarantees.scores import SLACK
 
 BY_CHANCE = 0.01  # the level of the test of the promise; the other tests for harm share as much
@@ -79,8 +79,17 @@ class Task(Baseline, ABC):
         if not len(late.scores):
             return None
         step = 1 + len(late.scores) // (2 * SAMPLE)
-        pairs = zip(self.examples, late._replace(weights=step * late.weights), strict=True)
-        return Examples(*(np.r_[first, new[::step]] for first, new in pairs))
+        sample = [values[::step] for values in late._replace(weights=step * late.weights)]
+        return Examples(*np.hstack([self.examples, sample]))
+
+    def count(self, batch: int) -> None:
+        """Bring a batch's tally up to date."""
+        ledger = self.ledger
+        rows = ledger.rows[ledger.rows["batch"] == batch]
+        if len(labeled(rows)):
+            ledger.tallies[batch] = self.tally(rows)._replace(
+                n_batches=1, arrival=len(ledger.records)
+            )
 
     def bound(self, late: Examples) -> float:
         """The quantile of the scores that pays the debt."""

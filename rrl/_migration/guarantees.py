@@ -26,15 +26,11 @@ def migrate(old: State, version: int) -> State:
         threshold = old["threshold_"]
         odds = special.logit(np.clip(threshold, 0, np.nextafter(1, 0)))
         cuts = old.get("_cut", np.where(np.isinf(threshold), threshold, odds))
-
-        def as_table(cuts: Any, cautious: float) -> Any:
-            n_columns = np.shape(cuts)[-1] if old["per_class"] else 1
-            table = np.reshape(cuts, (-1, n_columns)) - SLACK * (version == 0)
-            return np.vstack([table, [cautious] * n_columns])
-
-        state["_cuts"] = as_table(cuts, np.inf if "risk" in old else -np.inf)
+        shape = np.size(old.get("groups_", 0)), -1  # one row, if there were no groups
+        slack = SLACK * (version == 0)
+        state["_cuts"] = np.reshape(cuts, shape) - slack
         if "risk" in old:  # a gate
-            state["_answer_cuts"] = as_table(old.get("_answer_cut", cuts), np.inf)
+            state["_answer_cuts"] = np.reshape(old.get("_answer_cut", cuts), shape) - slack
             state["_certified"] = old.get("_certified", old.get("certified_")) and not moved(model)
             state.setdefault("answer_threshold_", threshold)
     return state | {"_graph": old.get("_graph.checksum"), "_was_changed": had_changed(old, model)}

@@ -10,8 +10,7 @@ from rrl._batch import Profile
 from rrl._guarantees.answers import Intervals
 from rrl._guarantees.ledger import Ledger, Tally
 from rrl._guarantees.monitor import Monitor
-from rrl._guarantees.task_classes import Classes
-from rrl._guarantees.task_number import Number
+from rrl._guarantees.scores import ClassScores
 from rrl._migration.guarantees import had_changed
 from rrl._store.state import State
 
@@ -25,16 +24,11 @@ def migrate(old: State, version: int) -> State:
     monitor = Monitor(model, old["risk"], **{key: old[key] for key in old.keys() & _OPTIONS})
     if "_classes" not in old:  # never calibrated
         return monitor.__getstate__()
-    monitor._remember(None, None)
-    task = _task(old)
+    _start(monitor, old)
+    _fill(monitor._ledger, old, monitor._baseline)
     vars(monitor).update(
-        classes_=old["_classes"],
-        threshold_=task.start,
         certified_=False,
-        profile_=None,
-        _recent=None,
-        _baseline=task,
-        _ledger=_ledger(old, task),
+        _had_graph=False,
         _names=old["_feed.names"],
         _was_changed=model is not None and had_changed(old, model),
     )
@@ -44,17 +38,17 @@ def migrate(old: State, version: int) -> State:
     return monitor.__getstate__()
 
 
-def _task(old: State) -> Any:
-    scores, risk = old["_calibration.scores"], old["risk"]
+def _start(monitor: Monitor, old: State) -> None:
+    """Calibrate on answers that all predict 0, and have the old calibration's scores and errors."""
+    scores = old["_calibration.scores"]
+    zeros = np.zeros_like(scores, int)
     if old["_classes"] is not None:
-        task = Classes.of(scores, old["_calibration.wrong"], risk, None)
-        task.usual = np.mean(scores >= task.curve.cut(scores, risk))
-        return task
-    spread = old["_usual"] / (2 * np.quantile(scores, 1 - risk)) or 1  # its mean
-    zeros = 0 * scores
-    number = Number.of(Intervals(zeros, zeros, zeros + _reach(old, spread)), spread * scores, risk)
-    number.blind_width = np.inf
-    return number
+        answers = ClassScores(zeros, np.c_[scores], zeros, old["_classes"])
+        monitor._start(answers, old["_calibration.wrong"])
+    else:
+        spread = old["_usual"] / (2 * np.quantile(scores, 1 - monitor.risk)) or 1  # its mean
+        monitor._start(Intervals(zeros, zeros, zeros + _reach(old, spread)), spread * scores)
+        monitor._baseline.blind_width = np.inf
 
 
 def _reach(old: State, spread: Any) -> Any:
@@ -62,8 +56,7 @@ def _reach(old: State, spread: Any) -> Any:
     return spread / 2 if hasattr(old["model"], "predict_interval") else spread
 
 
-def _ledger(old: State, task: Any) -> Ledger:
-    ledger = Ledger.empty(task.fields)
+def _fill(ledger: Ledger, old: State, task: Any) -> None:
     waiting = old["_ledger.rows"]
     if "spread" in waiting:
         waiting = waiting.assign(
@@ -78,7 +71,6 @@ def _ledger(old: State, task: Any) -> Ledger:
     for batch, was in enumerate(old["_ledger.records"]):
         record = was | dict(causes=[], cleared=[], certified=False)
         record["faults"] = [(*fault, f"`{fault[0]}` is still at fault.") for fault in was["faults"]]
-        record["accepted_share"] = was["n_accepted"] / was["n_rows"]
         ledger.add(batch, record, ledger.rows[:0])
         counts = {name: was[name] for name in was.keys() & Tally._fields}
         n_labeled = was["n_labeled"]
@@ -92,7 +84,6 @@ def _ledger(old: State, task: Any) -> Ledger:
         )
     ledger.n_rows = old["_ledger.n_rows"]
     ledger.forfeited = old["_forfeited"]
-    return ledger
 
 
 def _table(old: State, part: str) -> pd.DataFrame:

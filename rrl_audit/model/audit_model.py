@@ -83,7 +83,7 @@ class AuditModel(Stored):
         gate = copy(self.rule.gate)
         gate.model = self
         gate._watch()
-        gate.certified_ &= not self.has_changed
+        gate._certified &= not self.has_changed
         return gate
 
     @property

@@ -98,7 +98,7 @@ def _features_of(columns: list[str], owners: dict[str, str]) -> list[str]:
 
 def _days(ledger: Ledger) -> list[Record]:
     """Each day's figures, what was seen when it was scored, and its status as it stands now."""
-    history = ledger.monitor.history.drop(columns=["batch", "risk", "verdict", "note"])
+    history = ledger.monitor.history.drop(columns=["batch", "risk", "note"])
     days = [
         record | ledger.days[batch + 1] | verdict(ledger.monitor, batch)
         for batch, record in enumerate(history.to_dict("records"))

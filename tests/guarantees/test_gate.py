@@ -134,7 +134,7 @@ def test_noise_leaves_a_dataframes_text_alone():
         ({"confidence_level": 1}, (), ValueError, "confidence_level"),
         ({}, 2, TypeError, "list of numbers"),
         ({}, [-1], ValueError, "not negative"),
-        ({}, [lambda X, rng: X[:1]], ValueError, "turned 50 rows into 1"),
+        ({}, [lambda X, rng: X[:1]], ValueError, "changed the number of rows"),
     ],
 )
 def test_bad_input_names_its_cause(options, shifts, error, message):

@@ -89,6 +89,19 @@ def test_a_lasting_fall_in_the_share_accepted_is_worse():
     assert day.status == "worse" and "accepted" in kinds(day.causes)
 
 
+def test_easy_batches_of_long_ago_do_not_pay_for_a_hard_one():
+    thresholds = []
+    for confidence in (0.999, 0.6):
+        rng = np.random.default_rng(0)
+        monitor = start(sure(rng, 2000))
+        monitor.score(None, answers=both(np.full(2000, confidence)))
+        for _ in range(9):
+            monitor.score(None, answers=sure(rng, 100)[0])
+        days = [labelled(monitor, sure(rng, 200)) for _ in range(2)]
+        thresholds.append(days[-1].threshold)
+    assert 0.5 < thresholds[0] == thresholds[1] < 1
+
+
 def test_twice_as_many_flags_are_worse():
     rng = np.random.default_rng(0)
     proba = rare(rng, 1000)[0]
@@ -110,7 +123,7 @@ def test_an_earlier_day_answers_for_its_own_labels():
     days = [monitor.score(None, answers=sure(rng, 200)[0]) for _ in range(3)]
     monitor.reveal(days[0].ids, sure(rng, 200, 0.89)[1])
     assert monitor.history.status.tolist() == ["ok"] * 3
-    assert monitor.history.verdict.tolist() == ["worse", "ok", "worse"]
+    assert [monitor.verdict(batch).status for batch in range(3)] == ["worse", "ok", "worse"]
 
 
 def test_labels_for_forgotten_rows_withdraw_the_promise():
@@ -194,6 +207,12 @@ def test_a_day_that_comes_again_replaces_that_day(monitor):
     with pytest.raises(ValueError, match="repeated from an earlier batch"):
         monitor.score(table(rng, 300)[0], ids=range(300))  # other rows, numbered anew
     assert monitor.score(X[:50], replaces=1).batch == 1 and monitor.history.n_rows[1] == 50
+
+
+def test_a_mended_day_replaces_one_whose_fault_was_too_small_to_name(monitor):
+    X = table(np.random.default_rng(1), 200)[0]
+    assert not monitor.score(X.assign(a=X.a.round(1)), ids=X.index).faults
+    assert monitor.score(X, ids=X.index).batch == 0
 
 
 def test_the_labels_of_a_broken_day_are_not_held_against_the_next(monitor):
