@@ -187,7 +187,7 @@ def _set_gate(model: AuditModel, gate: Any, evidence: Evidence, has_changed: boo
     gate = copy(gate)
     gate.model = None
     gate._watch()
-    gate._certified = np.isfinite(gate.threshold_).any()
+    gate._certified = bool(np.isfinite(gate.threshold_).any())
     model.task = replace(model.task, risk=gate.risk, per_class=gate.per_class)
     model.rule = Rule.of(model.task, evidence, gate, model.rule.monitor.profile_)
     model.has_changed = has_changed

@@ -130,7 +130,7 @@ class Profile:
         columns that most of those rows have.
         """
         rows = self.columns.read(X).copy()
-        gaps = np.isnan(rows)
+        gaps: Any = np.isnan(rows)
         for block, covariance in zip(self.blocks, self.covariances, strict=True):
             owners = self.owners[block]
             for k in np.flatnonzero((self.marks[block] == SCORE) & gaps[:, owners].any(axis=0)):
