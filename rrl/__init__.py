@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from rrl._guarantees.conformal import PredictionSets as PredictionSets
     from rrl._guarantees.day import Day as Day
     from rrl._guarantees.gate import SelectiveClassifier as SelectiveClassifier
-    from rrl._guarantees.late_labels import Revealed as Revealed
+    from rrl._guarantees.ledger import Revealed as Revealed
     from rrl._guarantees.monitor import Monitor as Monitor
     from rrl._neural import NeuralEncoder as NeuralEncoder
     from rrl._paper import PaperVariant as PaperVariant
@@ -63,7 +63,7 @@ else:
         "PredictionSets": "rrl._guarantees.conformal:PredictionSets",
         "ReliableClassifier": "rrl._estimators.classifier:ReliableClassifier",
         "ReliableRegressor": "rrl._estimators.regressor:ReliableRegressor",
-        "Revealed": "rrl._guarantees.late_labels:Revealed",
+        "Revealed": "rrl._guarantees.ledger:Revealed",
         "RidgeEncoder": "rrl._paper:RidgeEncoder",
         "SelectiveClassifier": "rrl._guarantees.gate:SelectiveClassifier",
         "Taxonomy": "rrl._structure.taxonomy:Taxonomy",

@@ -12,6 +12,27 @@ from rrl._guarantees.ids import as_keys, listed
 LATEST = 3  # the fewest batches whose labels are tested together
 
 
+class Revealed(NamedTuple):
+    """What :meth:`Monitor.reveal` made of some labels."""
+
+    counted: int  #: How many labels were new or corrected.
+    repeated: int  #: How many had come before. They count once.
+    unknown: list  #: Ids that were never scored, or are forgotten.
+    conflicting: list  #: Ids that got two labels at once. Neither counts.
+    new_labels: list  #: Labels that are none of the model's classes. They count as errors.
+    corrected: Any = ()  #: Ids whose label has replaced an earlier one.
+
+    def warnings(self) -> list[str]:
+        """A sentence for each kind of trouble."""
+        sentences = {
+            "The ids {} were never scored, or so long ago that they are forgotten (see max_delay "
+            "and max_waiting). Their labels were left out.": self.unknown,
+            "The ids {} have conflicting labels, which were left out.": self.conflicting,
+            "The labels {} are none of the model's classes, and count as errors.": self.new_labels,
+        }
+        return [sentence.format(listed(ids)) for sentence, ids in sentences.items() if ids]
+
+
 class Tally(NamedTuple):
     """What the labels of a batch show. Up to `usual_auc`, it adds up over batches."""
 

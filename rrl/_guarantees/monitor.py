@@ -23,8 +23,8 @@ from rrl._guarantees.day import Day
 from rrl._guarantees.feed import Reading
 from rrl._guarantees.gate import SelectiveClassifier
 from rrl._guarantees.ids import as_values, label_numbers
-from rrl._guarantees.late_labels import Revealed, enter_labels
-from rrl._guarantees.ledger import Ledger
+from rrl._guarantees.late_labels import enter_labels
+from rrl._guarantees.ledger import Ledger, Revealed
 from rrl._guarantees.scores import check_calibration
 from rrl._guarantees.task_classes import Catch, Classes
 from rrl._guarantees.task_number import Number
