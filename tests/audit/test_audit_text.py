@@ -53,6 +53,14 @@ def test_the_gate_covers_clean_texts_and_typos(audited):
         assert scores.rows["text_query"].tolist() == rows["query"].tolist()
 
 
+def test_typos_are_no_fault_after_a_small_audit():
+    model = quick_model(queries()[:100], "topic", text="query", model="logistic", risk=0.2)
+    later = queries()[100:160]
+    later["query"] = rrl.shifts.typos(queries()["query"], 0.05, 1)[100:160]
+    batch = rrl.score(model, later).results["new"]
+    assert not batch["faults"] and batch["status"] != "broken"
+
+
 def test_only_some_training_texts_are_embedded_twice(monkeypatch):
     monkeypatch.setattr(split, "SAMPLE", 10)
     problem = pose(Options(queries()[:40], "topic", text="query"))
