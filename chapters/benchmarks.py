@@ -256,8 +256,8 @@ board
 #
 # ## Which data shaped which constants
 #
-# A result flatters a model if its rows were watched during development. Held-out data was scored once or
-# twice along the way, and no constant was changed for it.
+# A result flatters a model if its rows were watched during development. No constant was changed for
+# held-out data. It was scored several times, also to check that a simpler rule loses nothing.
 #
 # | Constants | Shaped by | Held out |
 # |---|---|---|
@@ -267,7 +267,7 @@ board
 # | Caution under a shift, teaching, and the estimate of accuracy | The test rows of the images, spoken digits, CLINC150 and gas batches; the digits; five of the ten tables | None |
 # | The check of a batch | `credit`, `churn`, `diamonds`, `hotel`; other splits of seven of the ten tables; the streams `electricity`, `beijing`, `employment` and `gas_turbine` | `telco`, `jobs`, `ames`, `loans` |
 # | The monitor's steering and alarms | `electricity`, `beijing`, `gas_turbine`, simulated streams | `employment`, `gas_drift`, `air_quality`, `hotel` |
-# | The gate's pilot, and an audit's split | One failure on the tumours | The ten tables, and the business tables |
+# | The gate's pilot, and an audit's split | One failure on the tumours; the twelve tables on which the gate's power is measured | None |
 # | The shift that voids a score's guarantee | `employment`, `beijing`, `electricity` | None |
 # | The learned covariance, and neighbour sets | CLINC150 with typos | BANKING77, the images, all other damage |
 # | Graphs over rows | Cora, Chameleon and Minesweeper, outside their test nodes; test results were seen a few times | None |
