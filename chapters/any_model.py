@@ -128,8 +128,8 @@ assert 0 < touched < 0.015
 # Statisticians know this as multiple imputation {cite:p}`rubin1987`. Only the missing and blamed cells
 # are drawn: numbers from the row's Gaussian, and categories from their probabilities. Each number then
 # stays within its column's range, and a discrete one moves to the nearest value that $f$ knows. A column that
-# mostly holds one value, such as a word count, keeps it in most draws. All rows share
-# the same random numbers, so no answer depends on the rest of its batch.
+# mostly holds one value, such as a word count, keeps it in most draws. All rows share the same random
+# numbers, so no answer depends on the rest of its batch.
 #
 # We damage every new row in four ways, and measure $R^2$. The strongest rival *foresees* the faults: it
 # has twice the trees, and trains on a copy of the rows with each of them.

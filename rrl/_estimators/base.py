@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.validation import column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from rrl import _frames
 from rrl._batch import BatchCheck, Profile, check_batch
@@ -71,8 +70,10 @@ class SignalEstimator(Stored, BaseEstimator):
             sentence, which also names any unseen level.
         """
         rows = self._validate(X)
-        groups = enumerate(self.group_names_.tolist())
-        members = {name: np.flatnonzero(self._groups == g) for g, name in groups}
+        members = {
+            name: np.flatnonzero(self._groups == g)
+            for g, name in enumerate(self.group_names_.tolist())
+        }
         unseen = self._columns.unseen(X)
         parts = []
         for chunk, posterior in self._encoder.posteriors(rows):
@@ -146,13 +147,9 @@ class SignalEstimator(Stored, BaseEstimator):
             self.__dict__ = before
             raise
 
-    def _check_fitted(self) -> None:
-        if "_encoder" not in vars(self):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-
     def _validate(self, X: Any) -> Array:
         """The matrix of new rows, with NaN in each gap."""
-        self._check_fitted()
+        check_is_fitted(self, "_encoder")
         table = checked(X)
         names = _frames.names_of(table)
         usual = set(names) == set(self._columns.names) if names else not self._columns.named
@@ -162,7 +159,7 @@ class SignalEstimator(Stored, BaseEstimator):
 
     def _reference(self, healthy: ArrayLike | None) -> Profile:
         """What a batch is compared with: some `healthy` rows, or else the training rows."""
-        self._check_fitted()
+        check_is_fitted(self, "_encoder")
         if healthy is None:
             return self._profile
         return Profile.of(healthy, groups=self._groups, columns=self._columns)
@@ -172,10 +169,13 @@ class SignalEstimator(Stored, BaseEstimator):
         examples: Examples,
         codes: Array,
         rng: np.random.Generator,
-        graphs: tuple[Any, Any] = (None, None),
+        *graphs: Any,
         **options: Any,
     ) -> Trained:
-        """Fit the model of a row, whose classes have the `codes` 0, 1, ..."""
+        """Fit the model of a row, whose classes have the `codes` 0, 1, ...
+
+        `graphs` are the group graph and the causal graph, if the estimator takes those.
+        """
         positions, _, rows, _, weights, groups = examples
         self.group_names_, self._groups = inputs.group_numbers(self.feature_groups, rows.shape[1])
         structure = inputs.column_structure(self._columns, rows, self.feature_groups, *graphs)

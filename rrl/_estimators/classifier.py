@@ -19,11 +19,7 @@ from rrl._estimators.pool import Experts
 from rrl._estimators.teaching import teach
 from rrl._estimators.trials import Examples, joined
 from rrl._gaussians import Gaussians
-from rrl._labels import (
-    check_index,
-    encode_labels,
-    weighted_accuracy,
-)
+from rrl._labels import check_index, encode_labels, weighted_accuracy
 from rrl._signal.encoding import pooled_covariance, restore
 from rrl._structure.causal import CausalGraph
 from rrl._structure.graph import Graph
@@ -166,7 +162,8 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
                 examples,
                 codes,
                 rng,
-                graphs=(self.group_graph, self.causal_graph),
+                self.group_graph,
+                self.causal_graph,
                 scale=self.scale,
                 table=self.estimator is not None and not self.blend,
                 task="classification",
@@ -333,9 +330,13 @@ class ReliableClassifier(ClassifierMixin, SignalEstimator):
             answered, answers = joined(trials)
             theirs[np.isin(held, answered)] = answers
             if self.blend:
-                frozen = foreign.is_frozen(self.estimator)
-                relative = weights[held] / weights.mean()
-                pool_weights = expert.blend(ours, theirs, codes[held], relative, frozen=frozen)
+                pool_weights = expert.blend(
+                    ours,
+                    theirs,
+                    codes[held],
+                    row_weights=weights[held] / weights.mean(),
+                    frozen=foreign.is_frozen(self.estimator),
+                )
                 theirs = expert.pooled(pool_weights, ours, theirs)
         own_rule = not self.blend and expert.has_own_rule(fitted, examples.table)
         self._estimator = EstimatorExpert(fitted, pool_weights, own_rule)

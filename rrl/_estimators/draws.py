@@ -64,8 +64,7 @@ class Imputer(NamedTuple):
     def draws(self) -> Iterator[Draws]:
         """Those of each chunk of the table."""
         for chunk, posterior in self.encoder.posteriors(self.rows):
-            weights = blame(self.encoder, posterior).weights
-            yield self.draw(chunk, posterior, weights)
+            yield self.draw(chunk, posterior, blame(self.encoder, posterior).weights)
 
     def draw(self, chunk: slice, posterior: Posterior, weights: Array, wanted: Any = True) -> Draws:
         """The draws of the `wanted` rows in a `chunk`, under `weights` on the hypotheses.
@@ -146,12 +145,12 @@ def _gaussian_draws(encoder: Encoder, posterior: Posterior, weights: Array, at: 
     chosen = quantiles_of(weights[:, at], for_hypothesis)
     for h in np.unique(chosen):
         condition, rows, faults, likelihood = posterior.hypotheses[h]
-        X = posterior.X[rows]
         i, draw = np.nonzero(chosen == h)
         row = np.searchsorted(rows, at[i])
         component = quantiles_of(likelihood.components, for_component)[row, draw]
         (r, j), pair = np.unique([row, component], axis=1, return_inverse=True)
-        blocks = conditionals(encoder.mixture, condition, X[r], faults[r], j)
+        # Each distinct pair of a row r and a component j is worked out once.
+        blocks = conditionals(encoder.mixture, condition, posterior.X[rows[r]], faults[r], j)
         drawn = np.concatenate([_draws_from(z) for _, z in blocks])[pair.ravel(), draw]
         sound = (faults[row] == 0) & (condition.name in ("clean", "broken"))
         draws[i, draw] = np.where(sound, np.nan, drawn)

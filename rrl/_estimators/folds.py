@@ -12,6 +12,8 @@ FOLDS = 5
 HELD_OUT = 1500  # rows that suffice to calibrate on. A fold of over twice as many adds only time.
 BY_CHANCE = 0.1  # a share of rows that have an equal, past which those are separate observations
 
+Splits = list[tuple[Array, Array]]  # the rows to train on, and the rows to hold out
+
 
 def observations(X: Array, y: Array | int = 0) -> Array:
     """A number for each row, which only its copies share.
@@ -63,7 +65,7 @@ def make_folds(y: Array, rng: np.random.Generator, groups: Array | None = None) 
     return [np.flatnonzero(spared & (fold == k)) for k in np.unique(fold[spared])[:needed]]
 
 
-def later_folds(groups: Array) -> list[tuple[Array, Array]]:
+def later_folds(groups: Array) -> Splits:
     """The last three fifths of the rows as four periods, each after the rows that precede it."""
     time = pd.factorize(groups)[0]  # a group comes when its first row does
     period = np.digitize(time / time.max(), [0.4, 0.55, 0.7, 0.85])

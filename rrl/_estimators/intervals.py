@@ -33,7 +33,7 @@ class Reading(NamedTuple):
     """What a model says of n rows."""
 
     answer: Array  # (n,)
-    spreads: Array  # (2, n) the two square roots
+    spreads: Array  # (2, n) the reach below and above it, for a factor q of 1
 
     def scores(self, y: Array) -> Array:
         return np.max(SIDES * (y - self.answer) / self.spreads, axis=0)
@@ -54,10 +54,6 @@ class Sizes(NamedTuple):
     def __call__(self, X: Array, answers: Array) -> Array:
         distance = np.log1p(np.abs(answers - self.center) / self.spread)
         return np.exp(self.power * distance + self.trees.predict(np.c_[X, answers]))
-
-    def scores(self, X: Array, answers: Array, y: Array) -> Array:
-        """Of healthy rows."""
-        return Reading(answers, self.skew * self(X, answers)).scores(y)
 
     def read(self, draws: Draws, model: Any) -> Reading:
         """What a `model` says of each row, over its draws."""
@@ -141,7 +137,7 @@ def conformal_quantile(scores: Array, coverage: float) -> float:
 
 def rows_needed(coverage: float) -> int:
     """The fewest scores that have such a quantile."""
-    return math.ceil(_exact(coverage) / (1 - _exact(coverage)))
+    return math.ceil(1 / (1 - _exact(coverage))) - 1
 
 
 def _exact(coverage: float) -> Fraction:

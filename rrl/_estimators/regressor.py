@@ -13,8 +13,15 @@ from rrl._estimators import foreign
 from rrl._estimators.base import SignalEstimator
 from rrl._estimators.boosting import Boosting
 from rrl._estimators.draws import Draws
-from rrl._estimators.folds import follow_time, later_folds, make_folds, observations, quantile_bins
-from rrl._estimators.intervals import Intervals, Sizes, bounds_of, fit_sizes
+from rrl._estimators.folds import (
+    Splits,
+    follow_time,
+    later_folds,
+    make_folds,
+    observations,
+    quantile_bins,
+)
+from rrl._estimators.intervals import Intervals, Reading, Sizes, bounds_of, fit_sizes
 from rrl._estimators.trials import Examples, Trial, has_seen, joined
 from rrl._signal.blame import blame
 from rrl._signal.spectrum import FEW_ROWS
@@ -176,12 +183,12 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
         """
         _, _, rows, y, weights, _ = examples
 
-        def split(among: Array) -> list[tuple[Array, Array]]:
-            """Random pairs of rows to train on and rows to hold out."""
+        def split(among: Array) -> Splits:
+            """Random folds of some rows."""
             folds = make_folds(np.zeros_like(among), rng, subjects[among])
             return [(np.delete(among, fold), among[fold]) for fold in folds]
 
-        def run(estimator: Any, splits: list[tuple[Array, Array]]) -> list[Trial]:
+        def run(estimator: Any, splits: Splits) -> list[Trial]:
             """A held-out row counts as often as its weight says."""
             return [
                 examples.trial(estimator, train, held[foreign.resample(weights[held], len(held))])
@@ -225,10 +232,11 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
             trials = run(estimator, spared)
             self._twin = trials[0].model
         scores = []
-        for trial in trials:
-            others = [other for other in trials if other is not trial]
+        for _, held, answers in trials:
+            others = [trial for trial in trials if trial.held is not held]
             unbiased = sizes_of(others) if others else sizes
-            scores.append(unbiased.scores(rows[trial.held], trial.answers, y[trial.held]))
+            spreads = unbiased.skew * unbiased(rows[held], answers)
+            scores.append(Reading(answers, spreads).scores(y[held]))
         if ordered:  # only the last period's model knows each level that may be drawn
             trials = trials[-1:]
         self._intervals = Intervals(

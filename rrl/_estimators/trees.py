@@ -59,8 +59,8 @@ def fit_trees(
 
     # The trees have no public name.
     trees = [tree.nodes for step in boosting._predictors for tree in step]
-    sizes = np.array(list(map(len, trees)))
-    roots = sizes.cumsum() - sizes
+    sizes = list(map(len, trees))
+    roots = np.cumsum(sizes) - sizes
     nodes = np.concatenate(trees)
     gap = np.where(nodes["missing_go_to_left"], nodes["left"], nodes["right"])
     return Trees(
