@@ -47,9 +47,7 @@ def shortfall(sizes: Array) -> Array:
 def fit_linear(rows: Rows, pooled: Spectrum, layout: Layout) -> LinearExperts:
     """The linear experts of rows whose components have the `pooled` spread."""
     X, levels, y, weights, _ = rows
-    means = group_means(X, y, weights)
-    ridged = pooled._replace(variances=pooled.variances + RIDGE, rest=pooled.rest + RIDGE)
-    directions = ridged.solve(pooled.center + means)
+    directions, offsets = pooled.discriminant(group_means(X, y, weights), RIDGE)
 
     sizes = np.bincount(y, weights)
     indicators = layout.indicators(levels)
@@ -75,7 +73,7 @@ def fit_linear(rows: Rows, pooled: Spectrum, layout: Layout) -> LinearExperts:
     importance = signal + np.mean(signal) / 10 + TINY  # so that every cell counts
     return LinearExperts(
         coef=np.array([on_numbers.T, directions]),
-        intercept=np.array([intercept, -np.vecdot(directions, means) / 2])[..., None],
+        intercept=np.array([intercept, offsets])[..., None],
         levels=np.vstack([on_levels, 0 * sizes]),
         importance=importance / importance.sum(),
     )
