@@ -89,7 +89,7 @@ def coverage(
     if region == "ellipsoid":
         return float(np.mean(z.squared_mahalanobis(reference) <= stats.chi2.ppf(level, d)))
     # Rows with equal covariances share one radius.
-    shapes = np.c_[z.variances, z._scales(), z._factors().reshape(len(z), -1)]
+    shapes = np.c_[z.variances, z._scales, z._factors.reshape(len(z), -1)]
     _, first, kind = np.unique(shapes, axis=0, return_index=True, return_inverse=True)
     draws = stats.norm.ppf(stats.qmc.Sobol(d, seed=0).random(4096)) ** 2
     spectra = (np.linalg.svdvals(z[i].covariance()[0]) for i in first)

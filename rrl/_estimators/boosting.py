@@ -16,6 +16,10 @@ from rrl._store.state import Stored
 class Boosting(Stored, BaseEstimator):
     """Gradient boosting that a model file can hold, and whose answers stay where y can be."""
 
+    # A pickle finds it through the public class, so this file can move.
+    __module__ = "rrl"
+    __qualname__ = "ReliableRegressor._Boosting"
+
     columns: Columns
     trees: Trees
 

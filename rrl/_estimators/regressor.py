@@ -73,6 +73,7 @@ class ReliableRegressor(RegressorMixin, SignalEstimator):
     """
 
     __module__ = "rrl"
+    _Boosting = Boosting
 
     _model: Any  # that predicts
     _twin: Any  # that the intervals are built around, which may be the same

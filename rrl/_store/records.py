@@ -25,7 +25,7 @@ RECORDS = {
     # The classifier.
     "diagnosis": "rrl._signal.diagnosis:Diagnosis",
     "accuracy estimate": "rrl._estimators.accuracy:AccuracyEstimate",
-    "boosting": "rrl._estimators.boosting:Boosting",
+    "boosting": "rrl:ReliableRegressor._Boosting",
     # The audit.
     "audit": "rrl_audit.results:Audit",
     "audit model": "rrl_audit.model.audit_model:AuditModel",
