@@ -89,7 +89,7 @@ class Layout:
 
         A block keeps its own indicators, and a column of two levels gets one.
         """
-        pairs = []
+        pairs: list[tuple[int, int]] = []
         for start, (columns, size, _) in zip(self.starts, self.categories, strict=False):
             if len(columns) > 1:
                 pairs += enumerate(columns, start)

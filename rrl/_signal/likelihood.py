@@ -256,7 +256,7 @@ def _by_solves(
         x = X[block]
         noise = faults[block]
         each = np.arange(len(block))
-        k = np.count_nonzero(noise[-1])
+        k = int(np.count_nonzero(noise[-1]))
         cells = np.argsort(noise == 0, stable=True).T[:k]  # (k, n)
         variances = np.maximum(noise[each, cells], NO_FAULT)[..., None]
         inner = inverses.reshape(-1, J).take(m * cells[:, None] + cells, axis=0)
