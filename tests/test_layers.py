@@ -8,8 +8,11 @@ import pytest
 import rrl
 
 SOURCES = sorted((Path(__file__).parents[1] / "rrl_audit").rglob("*.py"))
-# So that types, batches and stored state each have one mechanism.
-SHARED = ("_batch", "_columns", "_estimators", "_frames", "_migration", "_store")
+# So that checks, labels, types, batches and stored state each have one mechanism.
+SHARED = (
+    *("_checks", "_labels", "_columns", "_frames"),
+    *("_batch", "_estimators", "_migration", "_store"),
+)
 
 
 @pytest.mark.parametrize("path", SOURCES, ids=lambda path: f"{path.parent.name}/{path.name}")
