@@ -53,7 +53,7 @@ class Column:
         self.is_steady = profile.steady[j] and len(values) < 5
         self.edges = _edges(values, copies, MOST_LEFT if self.is_steady else 1e-6)
         self.bins = np.searchsorted(self.edges, self.x) - 1
-        self.shares = np.bincount(self.bins) / len(self.x)
+        self.shares = np.bincount(self.bins, minlength=len(self.edges) - 1) / len(self.x)
         self.healthy = self._transitions(self.knots)
         # What free shares of the bins gain by chance, and the least gain that counts.
         self.chance = np.count_nonzero(self.shares) / 2 * (1 + len(self.x) / profile.n_rows)

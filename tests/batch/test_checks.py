@@ -456,3 +456,13 @@ def test_any_mix_of_odd_cells_is_assessed(seed, n_old, n_new, m):
 def test_a_profile_holds_no_cell_that_only_a_row_or_two_hold():
     rows = np.c_[OLD[:100], np.r_[np.zeros(98), 77.0, 77.0]]
     assert np.intersect1d(Profile.of(rows).quantiles, rows).tolist() == [0]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_common_values_may_lie_close_to_others(seed):
+    """The narrow bin of a common value then reaches past its neighbour, and leaves a bin empty."""
+    rng = np.random.default_rng(seed)
+    values = np.r_[0, 0.001, np.sort(rng.uniform(1, 9, 8)), 9.999, 10]
+    shares = np.r_[1, 20, [5] * 8, 20, 1] / 82
+    healthy, batch = (rng.choice(values, (n, 3), p=shares) for n in (2000, 400))
+    assert assess(Profile.of(healthy), batch).faults == []
